@@ -1,0 +1,5 @@
+//! From `config.xml` to a validated [`Config`].
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,5 @@
+//! The `mqferry` command.
+
+fn main() -> std::process::ExitCode {
+    mqferry::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Runs a transformer through the ABI with no broker.
