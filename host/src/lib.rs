@@ -6,3 +6,4 @@ pub mod builtin;
 pub mod cli;
 pub mod config;
 pub mod home;
+pub mod loader;

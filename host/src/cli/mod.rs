@@ -18,11 +18,16 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    #[command(name = crate::loader::probe::COMMAND, hide = true)]
+    Probe { library: std::path::PathBuf },
+}
 
 impl Command {
     fn run(self, _home: &Home) -> Result<()> {
-        match self {}
+        match self {
+            Self::Probe { library } => crate::loader::probe::answer(&library),
+        }
     }
 }
 
