@@ -5,5 +5,7 @@
 pub mod builtin;
 pub mod cli;
 pub mod config;
+#[cfg(feature = "dev")]
+pub mod dev;
 pub mod home;
 pub mod loader;
