@@ -7,7 +7,8 @@ use abi_stable::StableAbi;
 use abi_stable::std_types::RStr;
 
 use crate::abi::{HostHandle, MetricHandle, MetricKind};
-use crate::{Counter, Gauge, Histogram, Result};
+use crate::names::check_kafka_topic;
+use crate::{Counter, Error, Gauge, Histogram, Result};
 
 /// The importance of a log line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, StableAbi)]
@@ -67,10 +68,7 @@ pub struct Cluster<'a> {
 ///     fn init(&mut self, context: &Context) -> Result<()> {
 ///         self.topic = context.setting("topic").unwrap_or("readings").to_owned();
 ///         self.seen = context.counter("counting.seen")?;
-///         match context.topics().create(&self.topic) {
-///             TopicCreation::Failure => Err(Error::retry("Kafka did not create the topic")),
-///             _ => Ok(()),
-///         }
+///         context.topics().ensure(&self.topic)
 ///     }
 ///
 ///     fn transform(&self, msg: Publish<'_>, out: &mut KafkaOutput<'_>) -> Result<()> {
@@ -168,6 +166,20 @@ impl TopicService<'_> {
     /// Creates one topic. An existing topic is never altered.
     pub fn create(&self, topic: &str) -> TopicCreation {
         self.create_all(&[topic])[0]
+    }
+
+    /// Creates the topic if it is missing. Where Kafka does not answer or refuses, the error asks for a retry; for an
+    /// illegal name it is permanent.
+    #[inline]
+    pub fn ensure(&self, topic: &str) -> Result<()> {
+        let trouble = match self.state(topic) {
+            TopicState::Exists => return Ok(()),
+            TopicState::Missing if self.create(topic) != TopicCreation::Failure => return Ok(()),
+            TopicState::Missing => "did not create",
+            TopicState::Failure => "did not give the state of",
+        };
+        check_kafka_topic(topic)?;
+        Err(Error::retry(format_args!("Kafka {trouble} the topic {topic}")))
     }
 
     /// Creates each topic, and answers in the order given.

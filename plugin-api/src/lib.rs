@@ -32,6 +32,8 @@ mod input;
 mod metrics;
 pub mod names;
 mod output;
+#[doc(hidden)]
+pub mod sources;
 pub mod testing;
 mod transformer;
 

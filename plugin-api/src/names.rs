@@ -1,6 +1,7 @@
 //! What Kafka and MQTT accept as names and text. The builders apply these rules.
 
 use std::borrow::Cow;
+use std::ops::Deref;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -8,19 +9,56 @@ use crate::{Error, Result};
 
 /// The most bytes in an MQTT string or in correlation data.
 pub const MQTT_FIELD_BYTES: usize = 65_535;
+const KAFKA_TOPIC_BYTES: usize = 249;
 
 /// Passes if Kafka accepts this topic name; else the error is permanent.
 #[inline]
 pub fn check_kafka_topic(name: &str) -> Result<()> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'.' | b'_' | b'-');
-    if (1..=249).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
+    if (1..=KAFKA_TOPIC_BYTES).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
         return Ok(());
     }
-    Err(refusal(
-        name,
-        "Kafka topic",
-        "it takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', and is not \".\" or \"..\"",
-    ))
+    Err(kafka_refusal(name))
+}
+
+fn kafka_refusal(name: &str) -> Error {
+    refusal(name, "Kafka topic", "it takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', and is not \".\" or \"..\"")
+}
+
+/// An MQTT topic as a Kafka topic, with a dot for each slash. It derefs to `str` and allocates nothing.
+///
+/// ```
+/// # use mqferry_plugin_api::names::DottedTopic;
+/// assert_eq!(&*DottedTopic::new("plant/7/temp")?, "plant.7.temp");
+/// assert!(DottedTopic::new("plant/hall 7").is_err());
+/// # Ok::<(), mqferry_plugin_api::Error>(())
+/// ```
+pub struct DottedTopic {
+    bytes: [u8; KAFKA_TOPIC_BYTES],
+    len: usize,
+}
+
+impl DottedTopic {
+    /// Nothing else is cleaned: where Kafka would refuse the result, the error is permanent.
+    #[inline]
+    pub fn new(mqtt_topic: &str) -> Result<Self> {
+        let mut dotted = Self { bytes: [0; _], len: mqtt_topic.len() };
+        let Some(bytes) = dotted.bytes.get_mut(..dotted.len) else { return Err(kafka_refusal(mqtt_topic)) };
+        for (to, from) in bytes.iter_mut().zip(mqtt_topic.bytes()) {
+            *to = if from == b'/' { b'.' } else { from };
+        }
+        check_kafka_topic(&dotted)?;
+        Ok(dotted)
+    }
+}
+
+impl Deref for DottedTopic {
+    type Target = str;
+
+    #[inline]
+    fn deref(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.len]).unwrap_or_default()
+    }
 }
 
 /// Passes if a publish may have this topic; else the error is permanent.

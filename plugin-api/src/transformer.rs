@@ -40,6 +40,23 @@ pub trait KafkaToMqtt: Send + Sync + 'static {
 }
 
 /// Turns a Kafka record into any number of Kafka records. Instances live as [`MqttToKafka`] describes.
+///
+/// ```
+/// # use mqferry_plugin_api::prelude::*;
+/// #[derive(Default)]
+/// struct ByTenant;
+///
+/// impl KafkaToKafka for ByTenant {
+///     fn transform(&self, record: Record<'_>, out: &mut KafkaOutput<'_>) -> Result<()> {
+///         let tenant = record.header("tenant").ok_or_else(|| Error::permanent("the record has no tenant"))?;
+///         let keyed = out.record("by-tenant").key(tenant);
+///         match record.value() {
+///             Some(value) => keyed.value(value).emit(),
+///             None => keyed.emit(), // a tombstone stays one
+///         }
+///     }
+/// }
+/// ```
 pub trait KafkaToKafka: Send + Sync + 'static {
     /// Runs once, before any record.
     fn init(&mut self, _context: &Context) -> Result<()> {
@@ -51,6 +68,18 @@ pub trait KafkaToKafka: Send + Sync + 'static {
 }
 
 /// Chooses the partition of each record that a route writes to Kafka and that has none yet.
+///
+/// ```
+/// # use mqferry_plugin_api::prelude::*;
+/// #[derive(Default)]
+/// struct AlarmsFirst;
+///
+/// impl Partitioner for AlarmsFirst {
+///     fn partition(&self, key: Option<&[u8]>, _value: Option<&[u8]>, partitions: u32) -> Result<u32> {
+///         Ok(if key.is_some_and(|key| key.starts_with(b"alarm")) { 0 } else { partitions - 1 })
+///     }
+/// }
+/// ```
 pub trait Partitioner: Send + Sync + 'static {
     /// Runs once, before any record.
     fn init(&mut self, _context: &Context) -> Result<()> {

@@ -1,1 +1,0 @@
-//! Runs a transformer through the ABI with no broker.
