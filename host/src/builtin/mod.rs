@@ -1,5 +1,81 @@
-//! Mappings: transformers that are built in.
+//! Mappings: transformers that are built in, and written against the plugin API like any other.
+
+mod json;
+mod template;
+mod to_kafka;
+mod to_mqtt;
+
+use std::sync::Arc;
+
+use mqferry_plugin_api::abi::{HostHandle, Instance, adapt, kinds};
+use mqferry_plugin_api::prelude::*;
+
+use self::template::Input;
+pub use self::template::{Part, Template};
+pub use self::to_kafka::{PublishField, ToKafka, Value};
+pub use self::to_mqtt::{Field, FieldValue, ToMqtt, parse_bool};
 
 /// A mapping, compiled from the config.
 #[derive(Debug, PartialEq)]
-pub struct Mapping {}
+pub enum Mapping {
+    MqttToKafka(ToKafka),
+    KafkaToMqtt(Box<ToMqtt>),
+    KafkaToKafka(ToKafka),
+}
+
+impl Mapping {
+    /// Whether it calls a remote registry. Otherwise it is fit to run inline.
+    pub fn may_block(&self) -> bool {
+        false
+    }
+
+    /// The destination topics, if none depends on the message.
+    pub fn fixed_topics(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::MqttToKafka(mapping) | Self::KafkaToKafka(mapping) => Some(vec![mapping.topic.fixed()?]),
+            Self::KafkaToMqtt(mapping) => mapping.topics.iter().map(Template::fixed).collect(),
+        }
+    }
+
+    /// The Kafka topic to which records of the Kafka topic `input` go, if nothing else decides it.
+    pub fn topic_for(&self, input: &str) -> Option<String> {
+        let Self::KafkaToKafka(mapping) = self else { return None };
+        mapping.topic.for_kafka_topic(input)
+    }
+}
+
+/// Makes a mapping an instance like a plugin's.
+pub fn instantiate(mapping: &Arc<Mapping>, host: HostHandle) -> Result<Instance> {
+    let running = Running(mapping.clone());
+    match **mapping {
+        Mapping::MqttToKafka(_) => adapt::<kinds::MqttToKafka, _>(running, host),
+        Mapping::KafkaToMqtt(_) => adapt::<kinds::KafkaToMqtt, _>(running, host),
+        Mapping::KafkaToKafka(_) => adapt::<kinds::KafkaToKafka, _>(running, host),
+    }
+}
+
+struct Running(Arc<Mapping>);
+
+impl MqttToKafka for Running {
+    #[inline]
+    fn transform(&self, msg: Publish<'_>, out: &mut KafkaOutput<'_>) -> Result<()> {
+        let Mapping::MqttToKafka(mapping) = &*self.0 else { unreachable!("instantiated by its direction") };
+        mapping.emit(Input { message: msg.0, document: Some(msg.payload()) }, Some(msg.payload()), out)
+    }
+}
+
+impl KafkaToMqtt for Running {
+    #[inline]
+    fn transform(&self, record: Record<'_>, out: &mut MqttOutput<'_>) -> Result<()> {
+        let Mapping::KafkaToMqtt(mapping) = &*self.0 else { unreachable!("instantiated by its direction") };
+        mapping.emit(Input { message: record.0, document: record.value() }, out)
+    }
+}
+
+impl KafkaToKafka for Running {
+    #[inline]
+    fn transform(&self, record: Record<'_>, out: &mut KafkaOutput<'_>) -> Result<()> {
+        let Mapping::KafkaToKafka(mapping) = &*self.0 else { unreachable!("instantiated by its direction") };
+        mapping.emit(Input { message: record.0, document: record.value() }, record.value(), out)
+    }
+}

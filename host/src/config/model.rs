@@ -7,6 +7,7 @@ use std::time::Duration;
 use mqferry_plugin_api::QoS;
 use mqferry_plugin_api::abi::Kind;
 
+use super::topics::names_topic;
 use crate::builtin::Mapping;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +104,14 @@ pub struct Cluster {
     pub properties: Vec<(String, Secret)>,
 }
 
+impl Cluster {
+    /// Whether both name the same brokers, as far as their addresses tell.
+    pub fn is(&self, other: &Self) -> bool {
+        let shared = |server: &str| other.bootstrap_servers.split(',').any(|other| other.eq_ignore_ascii_case(server));
+        self.bootstrap_servers.split(',').any(|server| !server.is_empty() && shared(server))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub id: String,
@@ -120,6 +129,8 @@ pub struct Logic {
     pub transform: Transform,
     pub partitioner: Option<String>,
     pub settings: Vec<(String, Secret)>,
+    /// Whether `traceparent` and `tracestate` pass from an input to its outputs.
+    pub propagate_trace: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -156,6 +167,13 @@ pub struct KafkaSource {
     pub group: String,
     pub start: Start,
     pub max_age: Option<Duration>,
+}
+
+impl KafkaSource {
+    /// Whether a record that is written to `topic` of `cluster` comes back through this source.
+    pub fn reads(&self, cluster: &Cluster, topic: &str) -> bool {
+        names_topic(&self.topics, &self.patterns, topic) && self.cluster.is(cluster)
+    }
 }
 
 /// A regular expression that is anchored at both ends.
