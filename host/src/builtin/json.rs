@@ -59,7 +59,9 @@ impl<'de> Visitor<'de> for &Step {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
-        while let Some(wanted) = map.next_key_seed(WithStr(|key: &str| matches!(self, Step::Field(name) if name == key)))? {
+        while let Some(wanted) =
+            map.next_key_seed(WithStr(|key: &str| matches!(self, Step::Field(name) if name == key)))?
+        {
             if wanted {
                 found = map.next_value()?;
             } else {

@@ -48,8 +48,10 @@ impl Part {
         let level = || name.strip_prefix("mqtt:topic[")?.strip_suffix(']')?.parse().ok();
         match (kind, name) {
             (Kind::MqttToKafka, "mqtt:topic") => Ok(Self::MqttTopic),
-            (Kind::MqttToKafka, _) => (level().map(Self::MqttLevel).or(named("mqtt:property:").map(Self::MqttProperty)))
-                .ok_or("from MQTT there are ${mqtt:topic}, ${mqtt:topic[0]}, ${mqtt:property:NAME} and ${//path}"),
+            (Kind::MqttToKafka, _) => {
+                (level().map(Self::MqttLevel).or(named("mqtt:property:").map(Self::MqttProperty)))
+                    .ok_or("from MQTT there are ${mqtt:topic}, ${mqtt:topic[0]}, ${mqtt:property:NAME} and ${//path}")
+            }
             (_, "kafka:topic") => Ok(Self::KafkaTopic),
             (_, "kafka:key") => Ok(Self::KafkaKey),
             _ => (named("kafka:header:").map(Self::KafkaHeader))
@@ -154,7 +156,8 @@ impl Template {
 
     /// A payload that is written as a JSON object or array stays one, whatever the placeholders bring.
     pub fn into_payload(mut self) -> Self {
-        let sample: String = self.0.iter().map(|(part, _)| if let Part::Text(text) = part { text } else { "1" }).collect();
+        let sample: String =
+            self.0.iter().map(|(part, _)| if let Part::Text(text) = part { text } else { "1" }).collect();
         if !sample.trim_start().starts_with(['{', '[']) || serde_json::from_str::<IgnoredAny>(&sample).is_err() {
             return self;
         }

@@ -1,5 +1,7 @@
 //! The command line: one thin file for each command.
 
+mod check;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -19,13 +21,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Check(check::Args),
     #[command(name = crate::loader::probe::COMMAND, hide = true)]
-    Probe { library: std::path::PathBuf },
+    Probe {
+        library: std::path::PathBuf,
+    },
 }
 
 impl Command {
-    fn run(self, _home: &Home) -> Result<()> {
+    fn run(self, home: &Home) -> Result<()> {
         match self {
+            Self::Check(args) => check::run(home, &args),
             Self::Probe { library } => crate::loader::probe::answer(&library),
         }
     }

@@ -38,8 +38,8 @@ pub struct Loaded {
 
 /// Lets [`load_with`] point at the names that no library exports.
 pub struct Exports<'a> {
-    /// For a name that is not exported as this kind, the cause and the fix.
-    pub missing: &'a dyn Fn(Kind, &str) -> Option<(String, String)>,
+    /// For a name that is not exported as this kind, the cause, then "; " and the fix.
+    pub missing: &'a dyn Fn(Kind, &str) -> Option<String>,
     /// Whether that is an error, not a warning.
     pub strict: bool,
 }

@@ -141,7 +141,8 @@ impl Node {
     fn fill(&mut self, cx: &Context<'_>, element: Element) {
         let name = self.name();
         if let Some(id) = element.children.iter().find(|child| child.name == "id" && is_id(&child.text)) {
-            self.owner = format!("in {} \"{}\"", if name == "kafka-cluster" { "cluster" } else { "route" }, id.text).into();
+            self.owner =
+                format!("in {} \"{}\"", if name == "kafka-cluster" { "cluster" } else { "route" }, id.text).into();
         }
         if !element.attributes.is_empty() {
             cx.warn(self, format!("the attributes of <{name}> have no effect"), "write each setting as an element");

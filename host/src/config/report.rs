@@ -64,7 +64,8 @@ impl Diagnostic {
         if let Some(Excerpt { before, marked, after }) = &self.excerpt {
             let (gap, carets) = (" ".repeat(before.chars().count()), "^".repeat(marked.chars().count().max(1)));
             let label = format!("{carets} {}", self.owner);
-            let _ = write!(text, "\n{margin} |\n{line} | {before}{marked}{after}\n{margin} | {gap}{}", label.trim_end());
+            let _ =
+                write!(text, "\n{margin} |\n{line} | {before}{marked}{after}\n{margin} | {gap}{}", label.trim_end());
         }
         if !self.fix.is_empty() {
             let _ = write!(text, "\n{margin} = fix: {}", self.fix);

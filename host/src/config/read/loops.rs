@@ -13,7 +13,8 @@ pub fn refuse(cx: &Context<'_>, routes: &[(&Node, Route)]) {
         while let Some((hop, input)) = pending.pop() {
             let Some(output) = hop.mapping.topic_for(&input) else { continue };
             if hop.feeds(start, &output) {
-                let through = if hop.route.id == start.route.id { "" } else { &format!(" through route \"{}\"", hop.route.id) };
+                let through =
+                    if hop.route.id == start.route.id { "" } else { &format!(" through route \"{}\"", hop.route.id) };
                 let message = format!("route \"{}\" would read its own output{through}, without end", start.route.id);
                 cx.error(start.topic, message, "write to a topic that does not lead back to its <kafka-topics>");
                 break;

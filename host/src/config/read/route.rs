@@ -55,8 +55,9 @@ fn check_exports(cx: &Context<'_>, route: &Node, kind: Kind, exports: &Exports<'
     let severity = if exports.strict { Severity::Error } else { Severity::Warning };
     for (element, kind) in [("transformer", kind), ("partitioner", Kind::Partitioner)] {
         if let Some(name) = route.child(element)
-            && let Some((cause, fix)) = (exports.missing)(kind, name.text())
+            && let Some(problem) = (exports.missing)(kind, name.text())
         {
+            let (cause, fix) = problem.split_once("; ").unwrap_or((&problem, ""));
             cx.report(severity, name, cause, fix);
         }
     }
@@ -152,7 +153,11 @@ pub fn topics(cx: &Context<'_>, parent: &Node) -> Topics {
             Err(cause) => cx.error(node, format!("the pattern {shown} cannot be used: {cause}"), not_glob),
             Ok(pattern) => {
                 if looks_like_glob(text) {
-                    cx.warn(node, format!("{shown} looks like a glob, but * repeats the character before it"), not_glob);
+                    cx.warn(
+                        node,
+                        format!("{shown} looks like a glob, but * repeats the character before it"),
+                        not_glob,
+                    );
                 }
                 topics.patterns.push(pattern);
             }
