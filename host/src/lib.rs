@@ -9,3 +9,4 @@ pub mod config;
 pub mod dev;
 pub mod home;
 pub mod loader;
+pub mod transfer;

@@ -5,4 +5,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod harness;
+mod loader;
+mod plugin_authors;
 mod support;

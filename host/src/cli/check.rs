@@ -1,10 +1,9 @@
 //! `mqferry check`
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::config::{self, Exports, counted};
 use crate::home::Home;
-use crate::loader::Catalog;
 
 /// Validate the config, and report every error with its line and a fix
 #[derive(clap::Args)]
@@ -16,10 +15,7 @@ pub struct Args {
 }
 
 pub fn run(home: &Home, args: &Args) -> Result<()> {
-    // Not the data folder: a check changes nothing, and may run beside the bridge.
-    let copies = tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR to a writable one")?;
-    let mut catalog = Catalog::new(home.customizations(), copies.path().into());
-    catalog.rescan(false);
+    let catalog = super::plugins::load(home, None)?;
     catalog.problems().iter().for_each(|problem| eprintln!("warning: {problem}\n"));
 
     let missing = |kind, name: &str| catalog.find(name, kind).err();

@@ -1,6 +1,9 @@
 //! The command line: one thin file for each command.
 
 mod check;
+mod new;
+mod plugins;
+mod try_;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Check(check::Args),
+    #[command(subcommand)]
+    Plugins(plugins::Command),
+    New(new::Args),
+    Try(try_::Args),
     #[command(name = crate::loader::probe::COMMAND, hide = true)]
     Probe {
         library: std::path::PathBuf,
@@ -32,6 +39,9 @@ impl Command {
     fn run(self, home: &Home) -> Result<()> {
         match self {
             Self::Check(args) => check::run(home, &args),
+            Self::Plugins(command) => command.run(home),
+            Self::New(args) => args.run(home),
+            Self::Try(args) => args.run(home),
             Self::Probe { library } => crate::loader::probe::answer(&library),
         }
     }

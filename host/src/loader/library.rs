@@ -54,7 +54,10 @@ pub fn open(path: &Path) -> Result<Contents, Refusal> {
 fn unloadable(error: &libloading::Error, copy: &Path) -> Refusal {
     let detail = error.source().unwrap_or(error).to_string().replace(&format!("{}: ", copy.display()), "");
     let fix = if detail.contains("failed to map segment") {
-        format!("{} must not be on a file system mounted noexec", copy.parent().unwrap_or(copy).display())
+        format!(
+            "{} is on a file system mounted noexec; choose another with --data-dir or TMPDIR",
+            copy.parent().unwrap_or(copy).display()
+        )
     } else {
         "install the libraries that it needs, or build it on a system like this one".into()
     };

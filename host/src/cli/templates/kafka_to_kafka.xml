@@ -1,0 +1,10 @@
+<kafka-to-kafka-transformers>
+    <kafka-to-kafka-transformer>
+        <id>ROUTE-ID</id>
+        <cluster-id>CLUSTER-ID</cluster-id>
+        <kafka-topics>
+            <kafka-topic>readings</kafka-topic>
+        </kafka-topics>
+        <transformer>PLUGIN-NAME</transformer>
+    </kafka-to-kafka-transformer>
+</kafka-to-kafka-transformers>

@@ -1,0 +1,10 @@
+<kafka-to-mqtt-transformers>
+    <kafka-to-mqtt-transformer>
+        <id>ROUTE-ID</id>
+        <cluster-id>CLUSTER-ID</cluster-id>
+        <kafka-topics>
+            <kafka-topic>commands</kafka-topic>
+        </kafka-topics>
+        <transformer>PLUGIN-NAME</transformer>
+    </kafka-to-mqtt-transformer>
+</kafka-to-mqtt-transformers>

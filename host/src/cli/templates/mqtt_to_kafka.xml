@@ -1,0 +1,10 @@
+<mqtt-to-kafka-transformers>
+    <mqtt-to-kafka-transformer>
+        <id>ROUTE-ID</id>
+        <cluster-id>CLUSTER-ID</cluster-id>
+        <mqtt-topic-filters>
+            <mqtt-topic-filter>sensors/#</mqtt-topic-filter>
+        </mqtt-topic-filters>
+        <transformer>PLUGIN-NAME</transformer>
+    </mqtt-to-kafka-transformer>
+</mqtt-to-kafka-transformers>

@@ -1,0 +1,11 @@
+<kafka-to-kafka-mappings>
+    <kafka-to-kafka-mapping>
+        <id>ROUTE-ID</id>
+        <cluster-id>CLUSTER-ID</cluster-id>
+        <kafka-topics>
+            <kafka-topic>readings</kafka-topic>
+        </kafka-topics>
+        <kafka-topic>by-number</kafka-topic>
+        <partitioner>PLUGIN-NAME</partitioner>
+    </kafka-to-kafka-mapping>
+</kafka-to-kafka-mappings>

@@ -1,0 +1,92 @@
+//! The one rule by which a file holds any bytes as text, and its JSON form.
+//!
+//! Bytes that the place cannot hold are written as `base64:` and their standard Base64. So is text that starts with
+//! `base64:` itself, which makes the rule reversible.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+const MARK: &str = "base64:";
+
+/// `bytes` as text, for a place that holds any text.
+#[inline]
+pub fn encode(bytes: &[u8]) -> Cow<'_, str> {
+    encode_unless(bytes, |_| true)
+}
+
+/// `bytes` as text, for a place that holds only the text that `fits`.
+#[inline]
+pub fn encode_unless(bytes: &[u8], fits: impl FnOnce(&str) -> bool) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.starts_with(MARK) && fits(text) => text.into(),
+        _ => {
+            let mut encoded = MARK.into();
+            BASE64_STANDARD.encode_string(bytes, &mut encoded);
+            encoded.into()
+        }
+    }
+}
+
+/// The bytes that `text` stands for. The mark followed by anything but Base64 is plain text.
+#[inline]
+pub fn decode(text: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+    match text.strip_prefix(MARK.as_bytes()).map(|encoded| BASE64_STANDARD.decode(encoded)) {
+        Some(Ok(bytes)) => bytes.into(),
+        _ => text,
+    }
+}
+
+/// Bytes read from JSON: those that a string stands for, or any other value as it is written.
+#[derive(Clone, Debug, Default)]
+pub struct Cell<'a>(pub Cow<'a, [u8]>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Cell<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        let text = match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            None => return Ok(Self(json.as_bytes().into())),
+            Some(plain) if !plain.contains('\\') => plain.as_bytes().into(),
+            Some(_) => serde_json::from_str::<String>(json).map_err(D::Error::custom)?.into_bytes().into(),
+        };
+        Ok(Self(decode(text)))
+    }
+}
+
+/// The members of a JSON object, in order and with repeats.
+#[derive(Clone, Debug, Default)]
+pub struct Members<'a>(pub Vec<(Cell<'a>, Option<Cell<'a>>)>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of names and values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
+
+/// Parses a line that holds one JSON object.
+pub fn from_json_line<'a, T: Deserialize<'a>>(line: &'a [u8]) -> anyhow::Result<T> {
+    let text = str::from_utf8(line).map_err(|_| anyhow::anyhow!("it is not UTF-8; save the file as UTF-8"))?;
+    // Left to itself, serde would fill a struct from an array too.
+    anyhow::ensure!(text.trim_start().starts_with('{'), "it is not a JSON object; JSON Lines has one on each line");
+    // The caller knows the line's real number.
+    serde_json::from_str(text)
+        .map_err(|error| anyhow::anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
+}
