@@ -144,7 +144,7 @@ pub struct Batch {
 
 /// A length of a batch to go back to.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark(usize, usize);
+pub struct Mark(usize, usize);
 
 impl Batch {
     pub fn with_capacity(messages: usize, bytes: usize) -> Self {
@@ -199,11 +199,11 @@ impl Batch {
     }
 
     #[inline]
-    pub(crate) fn mark(&self) -> Mark {
+    pub fn mark(&self) -> Mark {
         Mark(self.heads.len(), self.bytes.len())
     }
 
-    pub(crate) fn rewind(&mut self, mark: Mark) {
+    pub fn rewind(&mut self, mark: Mark) {
         self.heads.truncate(mark.0);
         self.bytes.truncate(mark.1);
     }

@@ -1,8 +1,13 @@
 //! The command line: one thin file for each command.
 
 mod check;
+mod dead_letters;
 mod new;
 mod plugins;
+mod retire;
+pub mod run;
+mod status;
+mod toggle;
 mod try_;
 
 use std::process::ExitCode;
@@ -20,10 +25,23 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     home: Home,
+    #[command(flatten)]
+    log: crate::observe::log::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    /// Start forwarding, with every plugin loaded afresh
+    #[command(after_help = "Example:\n  mqferry enable --home /opt/mqferry")]
+    Enable,
+    /// Stop forwarding; messages wait until `enable`
+    #[command(after_help = "Example:\n  mqferry disable --home /opt/mqferry")]
+    Disable,
+    Status(status::Args),
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Command),
+    Retire(retire::Args),
     Check(check::Args),
     #[command(subcommand)]
     Plugins(plugins::Command),
@@ -38,6 +56,12 @@ enum Command {
 impl Command {
     fn run(self, home: &Home) -> Result<()> {
         match self {
+            Self::Run(args) => run::serve(home, args.into()),
+            Self::Enable => toggle::run(home, true),
+            Self::Disable => toggle::run(home, false),
+            Self::Status(args) => args.run(home),
+            Self::DeadLetters(command) => command.run(home),
+            Self::Retire(args) => args.run(home),
             Self::Check(args) => check::run(home, &args),
             Self::Plugins(command) => command.run(home),
             Self::New(args) => args.run(home),
@@ -50,6 +74,7 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    crate::observe::log::install(&cli.log);
     match cli.command.run(&cli.home) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

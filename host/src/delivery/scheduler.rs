@@ -1,0 +1,328 @@
+//! Decides which inputs are transformed next, keeping each lane in order through retries and swaps.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use mqferry_plugin_api::batch::{Batch, Message};
+use mqferry_plugin_api::{Error, ErrorKind};
+
+use super::{Backoff, DeadLetters, Entry, Lane, Ledger, Parcel, Turn, lane_of, origin_of};
+
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+/// The most batches in one job.
+const JOB_TASKS: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// Errors that do not say what they want are retried, not dead-lettered.
+    pub retry_by_default: bool,
+    pub max_age: Option<Duration>,
+    pub concurrency: usize,
+}
+
+impl Policy {
+    /// Why an input is too old to be delivered, if it is.
+    pub fn staleness(&self, input: &Message<'_>, epoch_millis: i64) -> Option<String> {
+        let age = Duration::from_millis((epoch_millis - input.timestamp?).try_into().ok()?);
+        if let Some(max_age) = self.max_age.filter(|max_age| age > *max_age) {
+            return Some(format!("it is {} s old, and max-age-seconds is {}", age.as_secs(), max_age.as_secs()));
+        }
+        let interval = input.expiry_seconds.filter(|interval| age.as_secs() > u64::from(*interval))?;
+        Some(format!("it expired: it waited {} s, and its message expiry interval was {interval} s", age.as_secs()))
+    }
+}
+
+/// Inputs to transform, in order.
+pub struct Job(Vec<Task>);
+
+struct Task {
+    batch: Arc<Batch>,
+    picks: Vec<u32>,
+    retried: &'static [ErrorKind],
+}
+
+/// The result for one batch of a job.
+pub struct Done {
+    outputs: Batch,
+    /// How many of the picks succeeded or failed for good.
+    finished: usize,
+    failed: Vec<(u32, Error)>,
+    /// Why the next pick is to be tried again.
+    retry: Option<Error>,
+}
+
+impl Job {
+    /// Calls `transform` until the job is done, an input is to be retried, or `out_of_time` says so. `transform`
+    /// answers how many picks succeeded, and why the next did not.
+    pub fn run(
+        self,
+        mut transform: impl FnMut(&Batch, &[u32], &mut Batch) -> (usize, Option<Error>),
+        mut out_of_time: impl FnMut() -> bool,
+    ) -> Vec<Done> {
+        let mut results = Vec::with_capacity(self.0.len());
+        // Calls start small, so that a slow transformer comes back soon, and grow, so that a fast one is called rarely.
+        let mut step = 1;
+        for Task { batch, picks, retried } in self.0 {
+            let outputs = Batch::with_capacity(picks.len(), 0);
+            let mut done = Done { outputs, finished: 0, failed: Vec::new(), retry: None };
+            let mut cut_short = false;
+            while done.finished < picks.len() && !cut_short {
+                let next = &picks[done.finished..picks.len().min(done.finished + step)];
+                let (succeeded, error) = transform(&batch, next, &mut done.outputs);
+                done.finished += succeeded;
+                match error {
+                    Some(error) if retried.contains(&error.kind()) => done.retry = Some(error),
+                    Some(error) => {
+                        done.failed.push((picks[done.finished], error));
+                        done.finished += 1;
+                    }
+                    None => step = (step * 4).min(256),
+                }
+                cut_short = done.retry.is_some() || out_of_time();
+            }
+            results.push(done);
+            if cut_short {
+                break;
+            }
+        }
+        results
+    }
+}
+
+struct Work {
+    entry: Rc<Entry>,
+    picks: Vec<u32>,
+    /// It is the one input whose success ends this lane's hold.
+    probe: Option<Lane>,
+}
+
+#[derive(Default)]
+struct Shard {
+    queue: VecDeque<Work>,
+    running: Vec<Work>,
+    since: Option<Instant>,
+}
+
+/// A lane whose first input is to be tried again.
+#[derive(Default)]
+struct Hold {
+    waiting: VecDeque<(Rc<Entry>, u32)>,
+    backoff: Backoff,
+    reason: String,
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    shards: Vec<Shard>,
+    holds: HashMap<Lane, Hold>,
+    retries: BTreeSet<(Instant, Lane)>,
+    holds_changed: bool,
+    queued: usize,
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy) -> Self {
+        let shards = std::iter::repeat_with(Shard::default).take(policy.concurrency).collect();
+        Self { policy, shards, holds: HashMap::default(), retries: BTreeSet::new(), holds_changed: false, queued: 0 }
+    }
+
+    fn shard_of(&self, lane: Lane) -> usize {
+        (lane % self.shards.len() as u64) as usize
+    }
+
+    pub fn add(&mut self, entry: Rc<Entry>) {
+        let mut split = vec![Vec::new(); self.shards.len()];
+        if let [only] = &mut split[..] {
+            only.extend(0..entry.batch.len() as u32);
+        } else {
+            for (index, input) in entry.batch.iter().enumerate() {
+                split[self.shard_of(lane_of(&input))].push(index as u32);
+            }
+        }
+        for (shard, picks) in self.shards.iter_mut().zip(split).filter(|(_, picks)| !picks.is_empty()) {
+            shard.queue.push_back(Work { entry: entry.clone(), picks, probe: None });
+            self.queued += 1;
+        }
+    }
+
+    /// Whether a shard is about to run out of work. Inputs are best left at their source until then.
+    pub fn is_hungry(&self) -> bool {
+        let has_little = |shard: &Shard| {
+            shard.queue.len() < JOB_TASKS && shard.queue.iter().map(|work| work.picks.len()).sum::<usize>() < 2048
+        };
+        self.shards.iter().any(has_little)
+    }
+
+    /// Queues the retries that are due.
+    pub fn wake_holds(&mut self, turn: &mut Turn) {
+        while let Some(&(_, lane)) = self.retries.first().filter(|(at, _)| turn.reached(*at)) {
+            self.retries.pop_first();
+            if let Some((entry, input)) = self.holds.get_mut(&lane).and_then(|hold| hold.waiting.pop_front()) {
+                let shard = self.shard_of(lane);
+                self.shards[shard].queue.push_front(Work { entry, picks: vec![input], probe: Some(lane) });
+                self.queued += 1;
+            }
+        }
+    }
+
+    /// Tries every held lane again now: the transformer has changed, or some of their inputs were withdrawn.
+    pub fn retry_now(&mut self, now: Instant) {
+        self.retries = std::mem::take(&mut self.retries).into_iter().map(|(_, lane)| (now, lane)).collect();
+        self.holds.values_mut().for_each(|hold| hold.backoff = Backoff::default());
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// The next job for a shard, if it is idle and has work.
+    pub fn next_job(&mut self, shard: usize, turn: &Turn, dead: &mut DeadLetters, ledger: &mut Ledger) -> Option<Job> {
+        if self.shards[shard].since.is_some() {
+            return None;
+        }
+        let mut tasks = Vec::new();
+        while tasks.len() < JOB_TASKS
+            && let Some(mut work) = self.shards[shard].queue.pop_front()
+        {
+            self.queued -= 1;
+            self.sift(&mut work, turn, dead, ledger);
+            if work.picks.is_empty() {
+                self.end_hold(work.probe);
+                continue;
+            }
+            let retried: &[_] = match (work.entry.replayed, self.policy.retry_by_default) {
+                // A replay must not hold up live traffic, so what fails again is a dead letter again.
+                (true, _) => &[],
+                (false, true) => &[ErrorKind::Retry, ErrorKind::Other],
+                (false, false) => &[ErrorKind::Retry],
+            };
+            tasks.push(Task { batch: work.entry.batch.clone(), picks: work.picks.clone(), retried });
+            self.shards[shard].running.push(work);
+        }
+        self.shards[shard].since = (!tasks.is_empty()).then_some(turn.now);
+        (!tasks.is_empty()).then_some(Job(tasks))
+    }
+
+    /// Takes out the inputs that are withdrawn, stale, or behind a held one.
+    fn sift(&mut self, work: &mut Work, turn: &Turn, dead: &mut DeadLetters, ledger: &mut Ledger) {
+        let Work { entry, picks, probe } = work;
+        if entry.is_withdrawn() {
+            return picks.clear();
+        }
+        let has_waited = entry.batch.get(0).timestamp.is_some_and(|first| turn.epoch_millis - first >= 1000);
+        let may_be_stale = self.policy.max_age.is_some() || has_waited;
+        if self.holds.is_empty() && !may_be_stale {
+            return;
+        }
+        let may_be_held = !self.holds.is_empty() && probe.is_none() && !entry.replayed;
+        picks.retain(|&index| {
+            let input = entry.batch.get(index as usize);
+            if may_be_held && let Some(hold) = self.holds.get_mut(&lane_of(&input)) {
+                hold.waiting.push_back((entry.clone(), index));
+            } else if let Some(reason) = self.policy.staleness(&input, turn.epoch_millis) {
+                dead.add(entry, index, reason.into(), ledger);
+            } else {
+                return true;
+            }
+            false
+        });
+    }
+
+    /// Puts a held lane's inputs back, ahead of the later ones that its shard has queued.
+    fn end_hold(&mut self, lane: Option<Lane>) {
+        let Some((lane, hold)) = lane.and_then(|lane| self.holds.remove_entry(&lane)) else { return };
+        self.holds_changed = true;
+        let mut works: Vec<Work> = Vec::new();
+        for (entry, input) in hold.waiting {
+            match works.last_mut() {
+                Some(work) if Rc::ptr_eq(&work.entry, &entry) => work.picks.push(input),
+                _ => works.push(Work { entry, picks: vec![input], probe: None }),
+            }
+        }
+        self.put_back(self.shard_of(lane), works);
+    }
+
+    fn put_back(&mut self, shard: usize, works: Vec<Work>) {
+        self.queued += works.len();
+        works.into_iter().rev().for_each(|work| self.shards[shard].queue.push_front(work));
+    }
+
+    /// Books a job's results, and adds its outputs to `parcels`.
+    pub fn finish(
+        &mut self,
+        (shard, results): (usize, Vec<Done>),
+        turn: &mut Turn,
+        dead: &mut DeadLetters,
+        ledger: &mut Ledger,
+        parcels: &mut Vec<Parcel>,
+    ) {
+        self.shards[shard].since = None;
+        let mut works = std::mem::take(&mut self.shards[shard].running);
+        let mut recovered = Vec::new();
+        for (work, done) in works.iter_mut().zip(results) {
+            ledger.add_outputs(&work.entry, done.outputs, parcels);
+            let mut failed = done.failed.into_iter().peekable();
+            for input in work.picks.drain(..done.finished) {
+                match failed.next_if(|(failed, _)| *failed == input) {
+                    Some((_, error)) => dead.add(&work.entry, input, error.to_string().into(), ledger),
+                    None => ledger.release(&work.entry, input),
+                }
+            }
+            match done.retry {
+                Some(error) => self.hold(&work.entry, work.picks.remove(0), &error, turn, ledger),
+                None => recovered.extend(work.probe),
+            }
+        }
+        works.retain(|work| !work.picks.is_empty());
+        self.put_back(shard, works);
+        recovered.into_iter().for_each(|lane| self.end_hold(Some(lane)));
+    }
+
+    fn hold(&mut self, entry: &Rc<Entry>, index: u32, error: &Error, turn: &mut Turn, ledger: &mut Ledger) {
+        let input = entry.batch.get(index as usize);
+        let lane = lane_of(&input);
+        let hold = self.holds.entry(lane).or_default();
+        hold.waiting.push_front((entry.clone(), index));
+        hold.reason = format!("the transformer failed on {}, which is being retried: {error}", origin_of(&input));
+        tracing::warn!("{}", hold.reason);
+        let retry_at = turn.now + hold.backoff.next(LONGEST_RETRY);
+        self.retries.insert((retry_at, lane));
+        turn.wake_at(retry_at);
+        self.holds_changed = true;
+        ledger.tally.retried += 1;
+    }
+
+    /// Forgets the jobs that are running, so that their inputs go to the next transformer.
+    pub fn recall(&mut self) {
+        for shard in 0..self.shards.len() {
+            self.shards[shard].since = None;
+            let works = std::mem::take(&mut self.shards[shard].running);
+            self.put_back(shard, works);
+        }
+    }
+
+    /// When the oldest running job began.
+    pub fn running_since(&self) -> Option<Instant> {
+        self.shards.iter().filter_map(|shard| shard.since).min()
+    }
+
+    pub fn has_queued(&self) -> bool {
+        self.queued > 0
+    }
+
+    pub fn held_lanes(&self) -> impl ExactSizeIterator<Item = Lane> {
+        self.holds.keys().copied()
+    }
+
+    pub fn take_holds_changed(&mut self) -> bool {
+        std::mem::take(&mut self.holds_changed)
+    }
+
+    pub fn reasons(&self) -> impl Iterator<Item = &str> {
+        self.holds.values().map(|hold| hold.reason.as_str())
+    }
+}

@@ -1,0 +1,15 @@
+//! Kafka as a source and as a sink, and the topic service, all on librdkafka.
+
+pub mod client;
+mod consumer;
+mod partitions;
+mod producer;
+pub mod settings;
+mod sink;
+mod source;
+mod start;
+mod topics;
+
+pub use sink::KafkaWriter;
+pub use source::KafkaReader;
+pub use topics::{CreateTopic, TopicService};
