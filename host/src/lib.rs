@@ -16,6 +16,7 @@ pub mod loader;
 pub mod mqtt;
 pub mod observe;
 pub mod pipeline;
+pub mod security;
 pub mod store;
 pub mod supervisor;
 pub mod transfer;

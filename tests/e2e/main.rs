@@ -6,5 +6,7 @@
 
 mod harness;
 mod loader;
+mod mappings;
 mod plugin_authors;
+mod secured;
 mod support;

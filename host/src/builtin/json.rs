@@ -28,9 +28,14 @@ pub fn parse_path(path: &str) -> Option<Vec<Step>> {
     Some(steps)
 }
 
+/// Windows programs put a byte order mark before their JSON.
+pub fn without_bom(document: &[u8]) -> &[u8] {
+    document.strip_prefix("\u{feff}".as_bytes()).unwrap_or(document)
+}
+
 /// The JSON text of the value at `path`, unless that is absent or null.
 pub fn find<'a>(document: &'a [u8], path: &[Step]) -> serde_json::Result<Option<&'a str>> {
-    let document = document.strip_prefix("\u{feff}".as_bytes()).unwrap_or(document);
+    let document = without_bom(document);
     let Some((first, rest)) = path.split_first() else {
         return serde_json::from_slice(document).map(|value: Option<&RawValue>| value.map(RawValue::get));
     };

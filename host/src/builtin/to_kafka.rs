@@ -5,7 +5,6 @@ use std::io::Write;
 use mqferry_plugin_api::prelude::*;
 
 use super::template::{Input, Template, with_buffers};
-use crate::config::Topics;
 
 #[derive(Debug, PartialEq)]
 pub struct ToKafka {
@@ -14,8 +13,6 @@ pub struct ToKafka {
     /// Whether the input's user properties or headers come first among the headers.
     pub copy_pairs: bool,
     pub headers: Vec<(Template, Value)>,
-    /// The topics that the route reads itself, where a computed topic could be one of them.
-    pub forbidden: Topics,
 }
 
 /// Where a key or a header's value comes from.
@@ -45,9 +42,6 @@ impl ToKafka {
     pub(super) fn emit(&self, input: Input<'_>, body: Option<&[u8]>, out: &mut KafkaOutput<'_>) -> Result<()> {
         with_buffers(|[topic, key, name, value, ..]| {
             let topic = self.topic.render_text(input, topic)?;
-            if self.forbidden.contains(topic) {
-                return Err(Error::permanent(format_args!("the route would read its own output from {topic:?}")));
-            }
             let mut record = out.record(topic);
             if let Some(source) = &self.key
                 && let Some(key) = source.render(input, key)?

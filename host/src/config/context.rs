@@ -59,7 +59,6 @@ impl Context<'_> {
     }
 
     /// Reads the file that `node` names, relative to `folder` of the home.
-    #[expect(dead_code)]
     pub fn read_named(&self, node: &Node, folder: &str) -> Option<Vec<u8>> {
         let base = self.home.join(folder);
         self.read(&base.join(node.text())).map_or_else(

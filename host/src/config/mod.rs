@@ -19,6 +19,7 @@ use std::path::PathBuf;
 
 use mqferry_plugin_api::abi::Kind;
 
+pub use self::context::decode_text;
 use self::context::{Context, Environment};
 pub use self::model::*;
 use self::node::Node;

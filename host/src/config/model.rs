@@ -9,6 +9,7 @@ use mqferry_plugin_api::abi::Kind;
 
 use super::topics::names_topic;
 use crate::builtin::Mapping;
+use crate::security::{Login, Tls};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -36,6 +37,8 @@ pub struct MqttBroker {
     pub address: MqttAddress,
     pub username: Option<String>,
     pub password: Option<Secret>,
+    /// Used if the address asks for TLS.
+    pub tls: Tls,
     /// `None` tries MQTT 5, then 3.1.1.
     pub protocol: Option<Protocol>,
     pub max_qos: QoS,
@@ -49,6 +52,7 @@ impl Default for MqttBroker {
             address: MqttAddress { host: "localhost".into(), port: 1883, tls: false },
             username: None,
             password: None,
+            tls: Tls::default(),
             protocol: None,
             max_qos: QoS::ExactlyOnce,
             session_expiry_seconds: 7 * 24 * 3600,
@@ -100,8 +104,12 @@ pub enum Protocol {
 pub struct Cluster {
     pub id: String,
     pub bootstrap_servers: String,
+    pub tls: Option<Tls>,
+    pub login: Login,
     /// librdkafka settings, applied last.
     pub properties: Vec<(String, Secret)>,
+    /// A checksum of each certificate or key file that the properties name, so that a new one is a difference.
+    pub property_files: Vec<u32>,
 }
 
 impl Cluster {

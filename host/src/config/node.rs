@@ -105,7 +105,7 @@ impl Node {
     fn masked(&self) -> String {
         // A URL can carry a login or a token.
         let credentials = self.written.contains('@') || self.written.contains("://") && self.written.contains('?');
-        if self.rule.content == Content::Secret || credentials {
+        if matches!(self.rule.content, Content::Secret | Content::Marker) || credentials {
             return "***".into();
         }
         let printable = self.written.chars().map(|c| if c.is_control() { ' ' } else { c });

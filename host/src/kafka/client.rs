@@ -18,6 +18,10 @@ use rdkafka::config::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr, RDKafkaType};
 
+use super::tokens::Supply;
+use crate::config::Cluster;
+use crate::security::Login;
+
 /// What the callbacks of one client write to. All but the log's run inside the calls that poll it.
 pub struct Context<E> {
     pub waker: AtomicWaker,
@@ -46,6 +50,7 @@ pub struct Client<E: Send = ()> {
     handle: *mut rd_kafka_t,
     pub queue: *mut rd_kafka_queue_t,
     context: Arc<Context<E>>,
+    tokens: Option<Supply>,
 }
 
 /// What the cluster says of a topic.
@@ -63,11 +68,12 @@ unsafe impl<E: Send> Sync for Client<E> {}
 impl<E: Send> Client<E> {
     /// `callbacks` may register more of them.
     pub fn new(
-        cluster: &str,
+        cluster: &Cluster,
         config: &ClientConfig,
         kind: RDKafkaType,
         callbacks: impl FnOnce(*mut rd_kafka_conf_t),
     ) -> Result<Self, String> {
+        let (login, cluster) = (&cluster.login, cluster.id.as_str());
         let refused = |error| match error {
             // The error's own text would show the value, which may be a secret.
             KafkaError::ClientConfig(_, _, key, _) => {
@@ -81,7 +87,7 @@ impl<E: Send> Client<E> {
             Arc::new(Context { waker, events, link, cluster: cluster.into(), span: tracing::Span::current() });
         let (opaque, mut error) = (Arc::as_ptr(&context).cast_mut().cast(), [0; 512]);
         // SAFETY: the config is live until librdkafka takes it over, on success. The callbacks expect this context,
-        // which `drop` frees after the handle.
+        // which `drop` frees after the handle. It ends the supply of tokens before the handle.
         unsafe {
             rd_kafka_conf_set_opaque(native.ptr(), opaque);
             rd_kafka_conf_set_log_cb(native.ptr(), Some(on_log::<E>));
@@ -100,7 +106,11 @@ impl<E: Send> Client<E> {
                 rd_kafka_queue_get_main(handle)
             };
             rd_kafka_queue_cb_event_enable(queue, Some(on_nonempty::<E>), opaque);
-            Ok(Self { handle, queue, context })
+            let mut client = Self { handle, queue, context, tokens: None };
+            if let Login::Token(source) = login {
+                client.tokens = Some(Supply::start(handle, source.clone()).map_err(|error| error.to_string())?);
+            }
+            Ok(client)
         }
     }
 
@@ -185,6 +195,7 @@ impl<E: Send> Client<E> {
 
 impl<E: Send> Drop for Client<E> {
     fn drop(&mut self) {
+        self.tokens = None;
         // SAFETY: the queue and the handle are ours, and are not used again.
         unsafe {
             rd_kafka_queue_cb_event_enable(self.queue, None, ptr::null_mut());

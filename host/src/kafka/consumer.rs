@@ -13,6 +13,7 @@ use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{Client, Context, c_text, describe};
+use crate::config::Cluster;
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -183,7 +184,7 @@ unsafe fn check_owned(error: *mut rd_kafka_error_t) -> Result<(), String> {
 }
 
 impl Consumer {
-    pub fn new(cluster: &str, config: &ClientConfig) -> Result<Self, String> {
+    pub fn new(cluster: &Cluster, config: &ClientConfig) -> Result<Self, String> {
         // SAFETY: the config is live, and the callbacks expect this client's context.
         let client = Client::new(cluster, config, RDKafkaType::RD_KAFKA_CONSUMER, |conf| unsafe {
             rd_kafka_conf_set_rebalance_cb(conf, Some(on_rebalance));

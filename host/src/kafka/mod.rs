@@ -3,11 +3,13 @@
 pub mod client;
 mod consumer;
 mod partitions;
+pub mod probe;
 mod producer;
 pub mod settings;
 mod sink;
 mod source;
 mod start;
+mod tokens;
 mod topics;
 
 pub use sink::KafkaWriter;

@@ -13,6 +13,7 @@ use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 use slab::Slab;
 
 use super::client::{Client, Context};
+use crate::config::Cluster;
 
 /// Handles for more topics than this are dropped, and made again when they are needed.
 const KEPT_TOPICS: usize = 10_000;
@@ -54,7 +55,7 @@ pub struct Producer<T> {
 }
 
 impl<T: Outgoing> Producer<T> {
-    pub fn new(cluster: &str, config: &ClientConfig) -> Result<Self, String> {
+    pub fn new(cluster: &Cluster, config: &ClientConfig) -> Result<Self, String> {
         // SAFETY: the config is live. It has a default topic config, since a topic setting is always made.
         let client = Client::new(cluster, config, RDKafkaType::RD_KAFKA_PRODUCER, |conf| unsafe {
             rd_kafka_conf_set_dr_msg_cb(conf, Some(on_report));

@@ -3,8 +3,9 @@
 use rdkafka::ClientConfig;
 
 use crate::config::{Acks, Cluster, KafkaSink};
+use crate::security::{Identity, Kerberos, Login, Tls, TlsVersions};
 
-/// The common settings, then `own`, then the cluster's `<properties>`.
+/// The common settings, with TLS and the login, then `own`, then the cluster's `<properties>`.
 pub fn for_cluster(cluster: &Cluster, own: &[(&str, &str)]) -> ClientConfig {
     let common = [
         ("bootstrap.servers", cluster.bootstrap_servers.as_str()),
@@ -20,10 +21,66 @@ pub fn for_cluster(cluster: &Cluster, own: &[(&str, &str)]) -> ClientConfig {
     ];
     let properties = cluster.properties.iter().map(|(key, value)| (key.as_str(), value.0.as_str()));
     let mut config = ClientConfig::new();
+    secure(&mut config, cluster);
     for (key, value) in common.into_iter().chain(own.iter().copied()).chain(properties) {
         config.set(key, value);
     }
     config
+}
+
+fn secure(config: &mut ClientConfig, cluster: &Cluster) {
+    let protocol = match (cluster.login != Login::None, cluster.tls.is_some()) {
+        (false, false) => "plaintext",
+        (false, true) => "ssl",
+        (true, false) => "sasl_plaintext",
+        (true, true) => "sasl_ssl",
+    };
+    config.set("security.protocol", protocol);
+    // The properties may turn TLS on by themselves, and then need the system's roots too.
+    if !cluster.properties.iter().any(|(key, _)| key.starts_with("ssl.ca.")) {
+        if let Some(roots) = cluster.tls.as_ref().and_then(|tls| tls.roots.as_ref()) {
+            config.set("ssl.ca.pem", roots);
+        } else if let Some(file) = Tls::system_roots() {
+            config.set("ssl.ca.location", file.to_string_lossy());
+        }
+    }
+    if let Some(tls) = &cluster.tls {
+        encrypt(config, tls);
+    }
+    log_in(config, &cluster.login);
+}
+
+fn encrypt(config: &mut ClientConfig, tls: &Tls) {
+    config.set("ssl.endpoint.identification.algorithm", if tls.any_hostname { "none" } else { "https" });
+    if let Some(Identity { chain, key }) = &tls.identity {
+        config.set("ssl.certificate.pem", chain).set("ssl.key.pem", &key.0);
+    }
+    if tls.versions == TlsVersions::Only13 {
+        // librdkafka has no setting for the version. With no pre-shared key, this leaves TLS 1.2 nothing to offer.
+        config.set("ssl.cipher.suites", "PSK-AES256-GCM-SHA384");
+    } else if !tls.ciphers.is_empty() {
+        config.set("ssl.cipher.suites", tls.ciphers.join(":"));
+    }
+}
+
+fn log_in(config: &mut ClientConfig, login: &Login) {
+    match login {
+        Login::None => config,
+        Login::Password { mechanism, username, password } => {
+            config.set("sasl.mechanism", *mechanism).set("sasl.username", username).set("sasl.password", &password.0)
+        }
+        Login::Token(_) => config.set("sasl.mechanism", "OAUTHBEARER"),
+        Login::Kerberos(Kerberos { service, principal, kinit }) => {
+            if let Some(principal) = principal {
+                config.set("sasl.kerberos.principal", principal);
+            }
+            match kinit {
+                Some(command) => config.set("sasl.kerberos.kinit.cmd", command),
+                None => config.set("sasl.kerberos.min.time.before.relogin", "0"),
+            };
+            config.set("sasl.mechanism", "GSSAPI").set("sasl.kerberos.service.name", service)
+        }
+    };
 }
 
 /// The statistics tell when a broker is back, which no other event does.

@@ -46,7 +46,7 @@ pub struct KafkaWriter {
 impl KafkaWriter {
     pub fn new(config: &KafkaSink, known_topics: &[&str]) -> Result<Self, String> {
         let batch_bytes = BATCH_BYTES.min(config.max_request_bytes);
-        let mut producer = Producer::new(&config.cluster.id, &settings::for_producer(config, batch_bytes))?;
+        let mut producer = Producer::new(&config.cluster, &settings::for_producer(config, batch_bytes))?;
         known_topics.iter().for_each(|topic| _ = producer.topic(topic.as_bytes()));
         Ok(Self {
             config: config.clone(),
@@ -64,7 +64,7 @@ impl KafkaWriter {
         if let (bytes, 2..) = std::mem::take(&mut self.too_large) {
             self.batch_bytes = (self.batch_bytes.min(bytes) / 2).max(SMALLEST_BATCH_BYTES).max(self.batch_bytes / 4);
         }
-        match Producer::new(&self.config.cluster.id, &settings::for_producer(&self.config, self.batch_bytes)) {
+        match Producer::new(&self.config.cluster, &settings::for_producer(&self.config, self.batch_bytes)) {
             Ok(fresh) => {
                 std::mem::replace(&mut self.producer, fresh).retire();
                 self.spent = false;

@@ -312,7 +312,7 @@ impl KafkaReader {
 }
 
 fn connect(config: &KafkaSource) -> Result<Arc<Consumer>, String> {
-    Consumer::new(&config.cluster.id, &settings::for_consumer(&config.cluster, &config.group)).map(Arc::new)
+    Consumer::new(&config.cluster, &settings::for_consumer(&config.cluster, &config.group)).map(Arc::new)
 }
 
 impl Source for KafkaReader {

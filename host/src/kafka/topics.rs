@@ -145,7 +145,7 @@ impl TopicService {
 fn connect(cluster: &Cluster) -> Result<Arc<Client>, String> {
     let config = settings::for_topic_service(cluster);
     // The client serves every route, so its log lines belong to none.
-    let make = || Client::new(&cluster.id, &config, RDKafkaType::RD_KAFKA_PRODUCER, |_| ());
+    let make = || Client::new(cluster, &config, RDKafkaType::RD_KAFKA_PRODUCER, |_| ());
     let client = Arc::new(tracing::info_span!(parent: None, "topic_service").in_scope(make)?);
     let weak = Arc::downgrade(&client);
     let poll = move || std::iter::from_fn(|| weak.upgrade()).for_each(|client| client.poll(5000));

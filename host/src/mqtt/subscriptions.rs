@@ -250,7 +250,7 @@ impl Subscriptions {
     }
 }
 
-fn subscribe_packet(pkid: u16, filter: &str, id: Option<u32>, grant: &Grant) -> BytesMut {
+pub fn subscribe_packet(pkid: u16, filter: &str, id: Option<u32>, grant: &Grant) -> BytesMut {
     let (mut packet, qos) = (BytesMut::new(), grant.max_qos as u8);
     // Writing fails only for a packet of 256 MiB, and a filter has at most 64 KiB.
     if grant.protocol == Protocol::V311 {

@@ -1,5 +1,6 @@
 //! `<mqtt-broker>` and `<kafka-clusters>`.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use mqferry_plugin_api::QoS;
@@ -11,7 +12,7 @@ use rdkafka::types::RDKafkaConfRes;
 use super::{repeats, security};
 use crate::config::context::Context;
 use crate::config::node::Node;
-use crate::config::{Cluster, MqttBroker, Protocol, Secret, nearest, parse_servers};
+use crate::config::{Cluster, MqttAddress, MqttBroker, Protocol, Secret, nearest, parse_servers};
 
 /// librdkafka settings that delivery relies on.
 const DELICATE: [&str; 5] =
@@ -30,8 +31,13 @@ pub fn mqtt(cx: &Context<'_>, node: &Node) -> MqttBroker {
     if let Some(expiry) = node.child("session-expiry-seconds").filter(|expiry| expiry.text() == "0") {
         cx.warn(expiry, "the broker will drop what is published while mqferry reconnects", "remove it, or raise it");
     }
-    security::refuse_unsupported(cx, node);
+    if let Some(tls) = node.child("tls")
+        && address.as_ref().is_some_and(|address: &MqttAddress| !address.tls)
+    {
+        cx.error(tls, "there is a <tls>, but the <url> does not use TLS", "write mqtts://, or remove <tls>");
+    }
     MqttBroker {
+        tls: node.child("tls").map(|tls| security::tls(cx, tls)).unwrap_or_default(),
         address: address.unwrap_or(default.address),
         username: node.string("username"),
         password: node.secret("password"),
@@ -78,11 +84,18 @@ fn cluster(cx: &Context<'_>, node: &Node) -> Cluster {
         let refuse = |fix| cx.error(servers, format!("{} is not a list of Kafka brokers", servers.shown()), fix);
         parse_servers(servers.text()).map_err(refuse).ok()
     });
-    security::refuse_unsupported(cx, node);
+    let (servers, tls) = (servers.unwrap_or_default(), security::kafka_tls(cx, node));
+    let properties: Vec<_> = node.list("properties").filter_map(|node| property(cx, node)).collect();
+    let encrypted = tls.is_some() || properties.iter().any(|(key, _)| key == "security.protocol");
+    let files = properties.iter().filter(|(key, _)| key.starts_with("ssl.") && key.ends_with(".location"));
+    let files = files.map(|(_, path)| Path::new(&path.0)).filter(|path| path.is_file());
     Cluster {
         id: node.string("id").unwrap_or_default(),
-        bootstrap_servers: servers.unwrap_or_default(),
-        properties: node.list("properties").filter_map(|node| property(cx, node)).collect(),
+        login: security::login(cx, node, &servers, encrypted).unwrap_or_default(),
+        bootstrap_servers: servers,
+        tls,
+        property_files: files.map(|path| crc32fast::hash(&cx.read(path).unwrap_or_default())).collect(),
+        properties,
     }
 }
 

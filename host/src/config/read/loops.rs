@@ -50,7 +50,7 @@ impl<'a> Hop<'a> {
 }
 
 /// Topics that `source` reads: its names, and for each pattern a name that begins as the pattern does. Where that
-/// guess misses a loop, the mapping refuses each such record as it comes.
+/// guess misses a loop, the running route refuses each such record as it comes.
 fn examples(source: &KafkaSource) -> Vec<String> {
     let mut examples = source.topics.clone();
     for pattern in &source.patterns {

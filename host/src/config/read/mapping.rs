@@ -3,28 +3,25 @@
 use mqferry_plugin_api::abi::Kind;
 use mqferry_plugin_api::names::{MQTT_FIELD_BYTES, check_kafka_topic, check_mqtt_topic, is_mqtt_text};
 
+use super::registries::Registries;
 use super::route::KAFKA_TOPIC_RULE;
 use crate::builtin::{Field, FieldValue, Mapping, Part, PublishField, Template, ToKafka, ToMqtt, Value};
 use crate::config::context::Context;
 use crate::config::grammar::Content;
 use crate::config::node::Node;
 use crate::config::variables::Piece;
-use crate::config::{Sink, Source, Topics};
+use crate::config::{Sink, Source};
 
-pub fn read(cx: &Context<'_>, node: &Node, source: &Source, sink: &Sink) -> Mapping {
-    if let Some(registry) = node.child("use-schema-registry").filter(|registry| registry.text() != "none") {
-        cx.error(registry, "schema registries are not supported yet", "write none");
-    }
-    match (source, sink) {
-        (Source::Mqtt(_), _) => Mapping::MqttToKafka(Compiler { cx, kind: Kind::MqttToKafka }.record(node)),
-        (_, Sink::Mqtt(_)) => Mapping::KafkaToMqtt(Box::new(Compiler { cx, kind: Kind::KafkaToMqtt }.publish(node))),
-        (Source::Kafka(source), Sink::Kafka(sink)) => {
-            let mut mapping = Compiler { cx, kind: Kind::KafkaToKafka }.record(node);
-            if mapping.topic.fixed().is_none() && source.cluster.is(&sink.cluster) {
-                mapping.forbidden = Topics { names: source.topics.clone(), patterns: source.patterns.clone() };
-            }
-            Mapping::KafkaToKafka(mapping)
+pub fn read(cx: &Context<'_>, node: &Node, source: &Source, sink: &Sink, registries: &Registries) -> Mapping {
+    let Source::Kafka(source) = source else {
+        return Mapping::MqttToKafka(Compiler { cx, kind: Kind::MqttToKafka }.record(node));
+    };
+    let registry = registries.for_route(cx, node, source).unwrap_or_default();
+    match sink {
+        Sink::Mqtt(_) => {
+            Mapping::KafkaToMqtt(Box::new(Compiler { cx, kind: Kind::KafkaToMqtt }.publish(node)), registry)
         }
+        Sink::Kafka(_) => Mapping::KafkaToKafka(Compiler { cx, kind: Kind::KafkaToKafka }.record(node), registry),
     }
 }
 
@@ -50,7 +47,6 @@ impl Compiler<'_> {
             },
             copy_pairs: node.flag("copy-properties").unwrap_or(!from_mqtt),
             headers: node.list("kafka-record-headers").filter_map(|header| self.header(header)).collect(),
-            forbidden: Topics::default(),
         }
     }
 

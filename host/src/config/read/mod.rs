@@ -3,6 +3,7 @@
 mod brokers;
 mod loops;
 mod mapping;
+mod registries;
 mod route;
 mod security;
 
@@ -16,8 +17,8 @@ use super::{Config, Exports};
 const GIB: u64 = 1 << 30;
 
 pub fn config(cx: &Context<'_>, root: &Node, exports: Option<&Exports<'_>>) -> Config {
-    let clusters = brokers::Clusters::read(cx, root);
-    let routes = route::read_all(cx, root, &clusters, exports);
+    let (clusters, registries) = (brokers::Clusters::read(cx, root), registries::Registries::read(cx, root));
+    let routes = route::read_all(cx, root, &clusters, &registries, exports);
     let size = |store| root.child(store).and_then(|store| store.number("max-size-bytes")).unwrap_or(GIB);
     let config = Config {
         mqtt: root.child("mqtt-broker").map(|node| brokers::mqtt(cx, node)).unwrap_or_default(),

@@ -8,6 +8,7 @@ use mqferry_plugin_api::abi::Kind;
 use mqferry_plugin_api::names::{MQTT_FIELD_BYTES, check_kafka_topic, is_mqtt_text};
 
 use super::brokers::Clusters;
+use super::registries::Registries;
 use super::{loops, mapping, repeats};
 use crate::config::context::Context;
 use crate::config::node::Node;
@@ -27,7 +28,13 @@ const LISTS: [(&str, Kind); 7] = [
 
 pub const KAFKA_TOPIC_RULE: &str = "use 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-'";
 
-pub fn read_all(cx: &Context<'_>, root: &Node, clusters: &Clusters, exports: Option<&Exports<'_>>) -> Vec<Route> {
+pub fn read_all(
+    cx: &Context<'_>,
+    root: &Node,
+    clusters: &Clusters,
+    registries: &Registries,
+    exports: Option<&Exports<'_>>,
+) -> Vec<Route> {
     let mut nodes: Vec<_> = LISTS.iter().flat_map(|(list, kind)| root.list(list).map(|node| (node, *kind))).collect();
     nodes.sort_by_key(|(node, _)| node.position);
     let each = |name| nodes.iter().filter_map(move |(node, _)| node.child(name));
@@ -46,7 +53,8 @@ pub fn read_all(cx: &Context<'_>, root: &Node, clusters: &Clusters, exports: Opt
     for (node, kind) in &nodes {
         exports.inspect(|exports| check_exports(cx, node, *kind, exports));
     }
-    let routes: Vec<_> = nodes.iter().map(|(node, kind)| (*node, route(cx, node, *kind, clusters))).collect();
+    let routes: Vec<_> =
+        nodes.iter().map(|(node, kind)| (*node, route(cx, node, *kind, clusters, registries))).collect();
     loops::refuse(cx, &routes);
     routes.into_iter().map(|(_, route)| route).collect()
 }
@@ -63,7 +71,7 @@ fn check_exports(cx: &Context<'_>, route: &Node, kind: Kind, exports: &Exports<'
     }
 }
 
-fn route(cx: &Context<'_>, node: &Node, kind: Kind, clusters: &Clusters) -> Route {
+fn route(cx: &Context<'_>, node: &Node, kind: Kind, clusters: &Clusters, registries: &Registries) -> Route {
     let id = node.string("id").unwrap_or_default();
     let find = |element| node.child(element).map(|id| clusters.find(cx, id).unwrap_or_default());
     let cluster = find("cluster-id").unwrap_or_default();
@@ -78,7 +86,7 @@ fn route(cx: &Context<'_>, node: &Node, kind: Kind, clusters: &Clusters) -> Rout
         _ => Source::Kafka(kafka_source(cx, node, kind, &id, cluster)),
     };
     let transform = if node.name().ends_with("mapping") {
-        Transform::Mapping(Arc::new(mapping::read(cx, node, &source, &sink)))
+        Transform::Mapping(Arc::new(mapping::read(cx, node, &source, &sink, registries)))
     } else {
         Transform::Plugin(node.string("transformer").unwrap_or_default())
     };
