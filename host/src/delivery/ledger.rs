@@ -131,6 +131,9 @@ impl Ledger {
 
     /// Makes each output something that its input waits for.
     pub(super) fn add_outputs(&mut self, entry: &Rc<Entry>, batch: Batch, parcels: &mut Vec<Parcel>) {
+        if entry.is_withdrawn() {
+            return;
+        }
         let charge = self.charge(batch.footprint() + PARCEL_OVERHEAD * batch.len());
         let outputs = Rc::new(Outputs { entry: entry.clone(), batch, _charge: charge });
         self.tally.sent += outputs.batch.len() as u64;

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use mqferry_plugin_api::batch::{Message, Pairs};
+use mqferry_plugin_api::batch::{Batch, Message, Pairs};
 use rdkafka::bindings::*;
 use rdkafka::config::ClientConfig;
 use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
@@ -48,6 +48,7 @@ pub struct Consumer {
 #[derive(Default)]
 pub struct Fetched {
     raw: Vec<*mut rd_kafka_message_t>,
+    pairs: Vec<u8>,
 }
 
 impl Fetched {
@@ -76,8 +77,14 @@ impl Fetched {
         if topic.is_null() { &[] } else { unsafe { CStr::from_ptr(rd_kafka_topic_name(topic)) }.to_bytes() }
     }
 
-    pub fn partition(&self, index: usize) -> i32 {
-        self.raw(index).partition
+    /// Copies the records of a run.
+    pub fn batch(&mut self, run: std::ops::Range<usize>, bytes: usize) -> Batch {
+        let mut pairs = std::mem::take(&mut self.pairs);
+        let topic = self.topic(run.start);
+        let mut batch = Batch::with_capacity(run.len(), bytes + run.len() * topic.len());
+        run.for_each(|index| batch.push(&self.record(index, topic, &mut pairs)));
+        self.pairs = pairs;
+        batch
     }
 
     /// What went wrong, if this is no record.

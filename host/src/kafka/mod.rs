@@ -15,3 +15,5 @@ mod topics;
 pub use sink::KafkaWriter;
 pub use source::KafkaReader;
 pub use topics::{CreateTopic, TopicService};
+#[cfg(test)]
+pub use {consumer::Place, partitions::Partitions};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use mqferry_plugin_api::batch::Batch;
 
-use super::consumer::{Fetched, Place};
+use super::consumer::Place;
 use crate::delivery::ports::{Input, Ticket};
-use crate::delivery::{Lane, lane};
+use crate::delivery::{Lane, lane, lane_of};
 
 struct Open {
     ticket: Ticket,
@@ -44,7 +44,6 @@ pub struct Partitions {
     pub ready: VecDeque<Input>,
     pub withdrawn: Vec<Ticket>,
     pub has_progress: bool,
-    pairs: Vec<u8>,
 }
 
 fn lane_at(place: &Place) -> Lane {
@@ -103,13 +102,10 @@ impl Partitions {
         self.remove(&Vec::from_iter(self.all.values().map(|partition| partition.at(partition.next))));
     }
 
-    /// Takes a run of one partition's records.
-    pub fn take(&mut self, fetched: &Fetched, run: std::ops::Range<usize>, bytes: usize) {
-        let topic = fetched.topic(run.start);
-        let lane = lane(topic, fetched.partition(run.start));
+    /// Takes a batch of one partition's records.
+    pub fn take(&mut self, batch: Batch) {
+        let lane = lane_of(&batch.get(0));
         let Some(partition) = self.all.get_mut(&lane).filter(|partition| !partition.leaving) else { return };
-        let mut batch = Batch::with_capacity(run.len(), bytes + run.len() * topic.len());
-        run.for_each(|index| batch.push(&fetched.record(index, topic, &mut self.pairs)));
         partition.next = batch.get(batch.len() - 1).offset + 1;
         self.last_ticket += 1;
         let (ticket, batch) = (self.last_ticket, Arc::new(batch));

@@ -171,7 +171,7 @@ impl KafkaReader {
             let (end, bytes) = self.fetched.run(index);
             match self.fetched.fault(index) {
                 Some(fault) => self.handle_fault(&fault, turn),
-                None => self.partitions.take(&self.fetched, index..end, bytes),
+                None => self.partitions.take(self.fetched.batch(index..end, bytes)),
             }
             (index, total) = (end.max(index + 1), total + bytes + 100 * (end - index));
         }

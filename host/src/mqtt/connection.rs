@@ -316,3 +316,22 @@ pub async fn end_session(broker: &MqttBroker, client_id: &str) -> Result<(), Str
     let _ = connection.stream.write_all(&packet::DISCONNECT).await;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(3000))]
+        #[test]
+        fn any_connack_is_refused_or_gives_a_usable_grant(properties in prop::collection::vec(0..44u8, 0..20), excess in 0..3u8) {
+            let len = properties.len() as u8;
+            let connack = [&[0x20, 3 + len, 0, 0, len + excess], &properties[..]].concat();
+            if let Ok(grant) = grant(&connack, 2, Protocol::V5) {
+                prop_assert!(grant.window > 0 && !grant.keep_alive.is_zero());
+            }
+        }
+    }
+}
