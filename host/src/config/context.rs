@@ -1,13 +1,13 @@
 //! What one reading of the config gathers beside the config itself: diagnostics, and the files that it touched.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::node::Node;
-use super::report::{Diagnostic, Severity};
+use super::report::{Diagnostic, MOST_SHOWN, Severity};
 
 /// For the config and each file that it names.
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -19,13 +19,15 @@ pub struct Context<'a> {
     pub home: &'a Path,
     pub environment: Environment<'a>,
     pub diagnostics: RefCell<Vec<Diagnostic>>,
+    pub errors: Cell<usize>,
     pub files: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Context<'_> {
     pub fn report(&self, severity: Severity, node: &Node, message: impl Into<String>, fix: impl Into<String>) {
+        self.errors.update(|count| count + usize::from(severity == Severity::Error));
         let (position, excerpt) = node.excerpt();
-        let error = Diagnostic::error(position, message, fix);
+        let (error, excerpt) = (Diagnostic::error(position, message, fix), Some(excerpt.into()));
         self.diagnostics.borrow_mut().push(Diagnostic { severity, excerpt, owner: node.owner.to_string(), ..error });
     }
 
@@ -43,8 +45,13 @@ impl Context<'_> {
         None
     }
 
+    /// Whether further errors will only be counted, so that working out their fixes is wasted.
+    pub fn is_swamped(&self) -> bool {
+        self.errors.get() > MOST_SHOWN
+    }
+
     pub fn has_errors(&self) -> bool {
-        self.diagnostics.borrow().iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+        self.errors.get() > 0
     }
 
     /// Reads a file, and notes it as one to watch.

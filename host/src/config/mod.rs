@@ -55,7 +55,8 @@ pub fn load_with(home: &Home, exports: Option<&Exports<'_>>) -> Result<Loaded, R
 }
 
 fn load_in(home: &Home, environment: Environment<'_>, exports: Option<&Exports<'_>>) -> Result<Loaded, Report> {
-    let cx = Context { home: &home.root, environment, diagnostics: Default::default(), files: Default::default() };
+    let (diagnostics, errors, files) = Default::default();
+    let cx = Context { home: &home.root, environment, diagnostics, errors, files };
     let file = home.config_file();
     let bytes = cx.read(&file).map_err(|error| {
         let fix = match error.kind() {

@@ -38,7 +38,7 @@ pub struct MqttBroker {
     pub username: Option<String>,
     pub password: Option<Secret>,
     /// Used if the address asks for TLS.
-    pub tls: Tls,
+    pub tls: Arc<Tls>,
     /// `None` tries MQTT 5, then 3.1.1.
     pub protocol: Option<Protocol>,
     pub max_qos: QoS,
@@ -52,7 +52,7 @@ impl Default for MqttBroker {
             address: MqttAddress { host: "localhost".into(), port: 1883, tls: false },
             username: None,
             password: None,
-            tls: Tls::default(),
+            tls: Arc::default(),
             protocol: None,
             max_qos: QoS::ExactlyOnce,
             session_expiry_seconds: 7 * 24 * 3600,

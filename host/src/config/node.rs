@@ -113,13 +113,13 @@ impl Node {
         printable.take(120).chain(ellipsis.chars()).collect()
     }
 
-    pub fn excerpt(&self) -> (Position, Option<Excerpt>) {
+    pub fn excerpt(&self) -> (Position, Excerpt) {
         let (indent, tag) = (" ".repeat(self.position.column.saturating_sub(1).min(32)), &self.tag);
         let (position, before, marked, after) = match self.written_position {
             Some(position) => (position, format!("{indent}<{tag}>"), self.masked(), format!("</{tag}>")),
             None => (self.position, indent, format!("<{tag}>"), String::new()),
         };
-        (position, Some(Excerpt { before, marked, after }))
+        (position, Excerpt { before, marked, after })
     }
 
     fn bare(element: &Element, rule: &'static Rule, owner: Rc<str>) -> Self {
@@ -169,6 +169,9 @@ impl Node {
     fn adopt(&mut self, cx: &Context<'_>, element: Element) {
         let find = |name: &str| self.rule.children().find(|rule| rule.name == name);
         let Some(rule) = find(&element.name) else {
+            if cx.is_swamped() {
+                return cx.error(&Self::bare(&element, self.rule, self.owner.clone()), "this element is unknown", "");
+            }
             let meant = nearest(&element.name, self.rule.children().map(|rule| rule.name)).and_then(find);
             return self.adopt_unknown(cx, element, meant);
         };

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// More than anyone reads at once.
-const MOST_SHOWN: usize = 200;
+pub const MOST_SHOWN: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -33,7 +33,7 @@ pub struct Diagnostic {
     pub severity: Severity,
     pub position: Position,
     pub message: String,
-    pub excerpt: Option<Excerpt>,
+    pub excerpt: Option<Box<Excerpt>>,
     /// The route or cluster that it is in.
     pub owner: String,
     pub fix: String,
@@ -61,7 +61,7 @@ impl Diagnostic {
         let line = self.position.line.to_string();
         let margin = " ".repeat(line.len());
         let mut text = format!("{severity}: {}\n{margin}--> {}", self.message, self.place(file));
-        if let Some(Excerpt { before, marked, after }) = &self.excerpt {
+        if let Some(Excerpt { before, marked, after }) = self.excerpt.as_deref() {
             let (gap, carets) = (" ".repeat(before.chars().count()), "^".repeat(marked.chars().count().max(1)));
             let label = format!("{carets} {}", self.owner);
             let _ =

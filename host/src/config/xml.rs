@@ -16,6 +16,7 @@ use super::grammar;
 use super::report::{Diagnostic, Position};
 
 const MAX_DEPTH: usize = 32;
+const MAX_ELEMENTS: usize = 1_000_000;
 const ESCAPE: &str = "inside a value, write & as &amp; and < as &lt;";
 
 #[derive(Debug, Default)]
@@ -106,7 +107,7 @@ pub fn parse(bytes: &[u8]) -> Result<Element, Diagnostic> {
     let mut reader = Reader::from_str(&text);
     reader.config_mut().expand_empty_elements = true;
     // `current` starts as the document itself.
-    let (mut current, mut parents) = (Element::default(), Vec::new());
+    let (mut current, mut parents, mut elements) = (Element::default(), Vec::new(), 0);
     loop {
         let offset = reader.buffer_position() as usize;
         let here = || positions.at(offset);
@@ -116,7 +117,14 @@ pub fn parse(bytes: &[u8]) -> Result<Element, Diagnostic> {
                 let message = format!("elements are nested more than {MAX_DEPTH} deep");
                 return Err(Diagnostic::error(here(), message, "close each element before the next one opens"));
             }
-            Event::Start(start) => parents.push(std::mem::replace(&mut current, open(&start, here())?)),
+            Event::Start(_) if elements == MAX_ELEMENTS => {
+                let message = format!("there are more than {MAX_ELEMENTS} elements");
+                return Err(Diagnostic::error(here(), message, "split the routes among several bridges"));
+            }
+            Event::Start(start) => {
+                elements += 1;
+                parents.push(std::mem::replace(&mut current, open(&start, here())?));
+            }
             Event::End(_) => {
                 let mut closed = std::mem::replace(&mut current, parents.pop().unwrap_or_default());
                 closed.text.truncate(closed.kept);

@@ -49,7 +49,8 @@ pub fn probe(cluster: &Cluster, needs: &Needs<'_>) -> Vec<Finding> {
         let reached = leaders.is_ok();
         note("partition leaders".into(), leaders.map_err(|cause| format!("{advice} ({cause})")));
         for group in needs.groups.iter().filter(|_| reached) {
-            let committed = as_consumer(cluster, group, |consumer| consumer.committed(&[first.clone()], TIMEOUT));
+            let committed =
+                as_consumer(cluster, group, |consumer| consumer.committed(std::slice::from_ref(first), TIMEOUT));
             note(format!("group {group:?}"), committed.map_err(explain));
         }
     }

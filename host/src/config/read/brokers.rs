@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mqferry_plugin_api::QoS;
-use mqferry_plugin_api::names::is_mqtt_text;
+use mqferry_plugin_api::names::{MQTT_FIELD_BYTES, is_mqtt_text};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
@@ -36,8 +36,13 @@ pub fn mqtt(cx: &Context<'_>, node: &Node) -> MqttBroker {
     {
         cx.error(tls, "there is a <tls>, but the <url> does not use TLS", "write mqtts://, or remove <tls>");
     }
+    for part in ["username", "password"].into_iter().filter_map(|name| node.child(name)) {
+        if part.text().len() > MQTT_FIELD_BYTES {
+            cx.error(part, "this is longer than MQTT's 65,535 bytes", "check any variable or file that it names");
+        }
+    }
     MqttBroker {
-        tls: node.child("tls").map(|tls| security::tls(cx, tls)).unwrap_or_default(),
+        tls: node.child("tls").map(|tls| security::tls(cx, tls).into()).unwrap_or_default(),
         address: address.unwrap_or(default.address),
         username: node.string("username"),
         password: node.secret("password"),

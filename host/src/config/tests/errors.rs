@@ -65,6 +65,7 @@ fn each_slip_gives_one_error_that_names_it() {
             up("out", "<mqtt-client-id>c</mqtt-client-id>") + &down("<mqtt-client-id>c</mqtt-client-id>"),
             "client id too",
         ),
+        (tag("mqtt-broker", tag("password", "x".repeat(65_536))), "65,535 bytes"),
         (tag("mqtt-broker", tag("url", "tcp://broker")), "write mqtt://"),
         (tag("mqtt-broker", tag("url", "mqtt://broker") + "<tls/>"), "write mqtts://"),
     ] {

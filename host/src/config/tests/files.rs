@@ -51,6 +51,7 @@ fn a_file_that_is_not_a_config_says_why() {
         (root("<!-- open"), "not XML"),
         ([&br#"<!DOCTYPE k [<!ENTITY x SYSTEM "other.xml">]>"#[..], &root("&x;")].concat(), "entities"),
         (root(&"<a>".repeat(100_000)), "more than 32 deep"),
+        (root(&"<a/>".repeat(1_000_000)), "more than 1000000 elements"),
         (root(&" ".repeat(17 << 20)), "limit of 16 MiB"),
     ] {
         Folder::new().config(bytes).refuses(text);

@@ -16,7 +16,7 @@ fn store(element: &str, file: &str, password: &str, rest: &str) -> Folder {
 }
 
 fn tls(folder: Folder) -> Tls {
-    folder.valid().config.mqtt.tls
+    Tls::clone(&folder.valid().config.mqtt.tls)
 }
 
 const KEY_PASSWORD: &str = "<private-key-password>key-pass</private-key-password>";
