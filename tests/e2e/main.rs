@@ -10,3 +10,4 @@ mod mappings;
 mod plugin_authors;
 mod secured;
 mod support;
+mod transfer;

@@ -1,9 +1,11 @@
 //! The command line: one thin file for each command.
 
 mod check;
+mod consume;
 mod dead_letters;
 mod new;
 mod plugins;
+mod produce;
 mod retire;
 pub mod run;
 mod status;
@@ -47,6 +49,8 @@ enum Command {
     Plugins(plugins::Command),
     New(new::Args),
     Try(try_::Args),
+    Consume(consume::Args),
+    Produce(produce::Args),
     #[command(name = crate::loader::probe::COMMAND, hide = true)]
     Probe {
         library: std::path::PathBuf,
@@ -66,6 +70,8 @@ impl Command {
             Self::Plugins(command) => command.run(home),
             Self::New(args) => args.run(home),
             Self::Try(args) => args.run(home),
+            Self::Consume(args) => args.run(home),
+            Self::Produce(args) => args.run(home),
             Self::Probe { library } => crate::loader::probe::answer(&library),
         }
     }
@@ -74,7 +80,9 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    crate::observe::log::install(&cli.log);
+    // `produce` keeps no dead letters, and names a refused record by its line instead.
+    let muted = matches!(cli.command, Command::Produce(_)).then_some("mqferry::delivery::dead_letters");
+    crate::observe::log::install(&cli.log, muted);
     match cli.command.run(&cli.home) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -54,6 +54,19 @@ pub fn load_with(home: &Home, exports: Option<&Exports<'_>>) -> Result<Loaded, R
     load_in(home, &|name| std::env::var(name).ok(), exports)
 }
 
+/// Fills the `${ENV:NAME}` and `${FILE:path}` of a secret from the command line. Paths start at the working folder.
+pub fn fill_variables(written: &str) -> anyhow::Result<String> {
+    let (home, environment) = (std::path::Path::new("."), &|name: &str| std::env::var(name).ok());
+    let (diagnostics, errors, files) = Default::default();
+    let cx = Context { home, environment, diagnostics, errors, files };
+    let pieces = variables::expand(&cx, written, true).map_err(|(cause, fix)| anyhow::anyhow!("{cause}; {fix}"))?;
+    let text = |piece| match piece {
+        variables::Piece::Text(text) => text,
+        variables::Piece::Placeholder(name) => format!("${{{name}}}"),
+    };
+    Ok(pieces.into_iter().map(text).collect())
+}
+
 fn load_in(home: &Home, environment: Environment<'_>, exports: Option<&Exports<'_>>) -> Result<Loaded, Report> {
     let (diagnostics, errors, files) = Default::default();
     let cx = Context { home: &home.root, environment, diagnostics, errors, files };

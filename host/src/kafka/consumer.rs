@@ -56,6 +56,10 @@ impl Fetched {
         self.raw.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.raw.is_empty()
+    }
+
     #[inline]
     fn raw(&self, index: usize) -> &rd_kafka_message_t {
         // SAFETY: each pointer is a message that we own until `clear`.
@@ -77,6 +81,10 @@ impl Fetched {
         if topic.is_null() { &[] } else { unsafe { CStr::from_ptr(rd_kafka_topic_name(topic)) }.to_bytes() }
     }
 
+    pub fn partition(&self, index: usize) -> i32 {
+        self.raw(index).partition
+    }
+
     /// Copies the records of a run.
     pub fn batch(&mut self, run: std::ops::Range<usize>, bytes: usize) -> Batch {
         let mut pairs = std::mem::take(&mut self.pairs);
@@ -85,6 +93,13 @@ impl Fetched {
         run.for_each(|index| batch.push(&self.record(index, topic, &mut pairs)));
         self.pairs = pairs;
         batch
+    }
+
+    /// The partition's end, if this is the notice that it was reached.
+    pub fn reached_end(&self, index: usize) -> Option<i64> {
+        Some(self.raw(index))
+            .filter(|raw| raw.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF)
+            .map(|raw| raw.offset)
     }
 
     /// What went wrong, if this is no record.
@@ -237,15 +252,17 @@ impl Consumer {
     }
 
     pub fn assign(&self, places: &[Place]) -> Result<(), String> {
-        let (handle, list) = (self.client.handle(), list(places));
-        // SAFETY: the handle and the list are live.
-        unsafe {
-            if self.is_cooperative() {
-                check_owned(rd_kafka_incremental_assign(handle, list.ptr()))
-            } else {
-                check(rd_kafka_assign(handle, list.ptr()))
-            }
+        if self.is_cooperative() {
+            return self.assign_more(places);
         }
+        // SAFETY: the handle and the list are live.
+        check(unsafe { rd_kafka_assign(self.client.handle(), list(places).ptr()) })
+    }
+
+    /// Adds to the partitions that it reads, under the cooperative protocol or with no subscription.
+    pub fn assign_more(&self, places: &[Place]) -> Result<(), String> {
+        // SAFETY: the handle and the list are live.
+        unsafe { check_owned(rd_kafka_incremental_assign(self.client.handle(), list(places).ptr())) }
     }
 
     pub fn unassign(&self, places: &[Place]) -> Result<(), String> {

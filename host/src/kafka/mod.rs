@@ -1,7 +1,7 @@
 //! Kafka as a source and as a sink, and the topic service, all on librdkafka.
 
 pub mod client;
-mod consumer;
+pub mod consumer;
 mod partitions;
 pub mod probe;
 mod producer;
@@ -12,7 +12,7 @@ mod start;
 mod tokens;
 mod topics;
 
-pub use sink::KafkaWriter;
+pub use sink::{KafkaWriter, record_size};
 pub use source::KafkaReader;
 pub use topics::{CreateTopic, TopicService};
 #[cfg(test)]

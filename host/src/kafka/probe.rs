@@ -1,4 +1,4 @@
-//! Tries a cluster for `check --connect`. It joins no group, and writes and creates nothing.
+//! Tries a cluster for `check --connect`, `consume` and `produce`. It joins no group, and writes and creates nothing.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -61,7 +61,7 @@ fn end_of(topic: &str, partition: i32) -> Place {
     Place { topic: topic.into(), partition, offset: END }
 }
 
-fn connect(cluster: &Cluster) -> Result<(Client, Vec<TopicInfo>), String> {
+pub fn connect(cluster: &Cluster) -> Result<(Client, Vec<TopicInfo>), String> {
     if let Login::Token(source) = &cluster.login {
         source.token()?;
     }
@@ -85,7 +85,7 @@ fn connect(cluster: &Cluster) -> Result<(Client, Vec<TopicInfo>), String> {
     Err(explain(cause))
 }
 
-fn partitions(client: &Client, topic: &str, listed: &[TopicInfo]) -> Result<u32, String> {
+pub fn partitions(client: &Client, topic: &str, listed: &[TopicInfo]) -> Result<u32, String> {
     // The list leaves out what is denied, so only asking by name tells that from what is missing.
     let answer = client.topics(Some(topic), TIMEOUT)?.pop().map(|info| info.partitions);
     answer.unwrap_or(Err(RDKafkaErrorCode::UnknownTopicOrPartition)).map_err(|error| match error {

@@ -86,7 +86,8 @@ impl KafkaWriter {
     }
 }
 
-fn size_of(record: &Message<'_>) -> usize {
+/// What counts against the request size.
+pub fn record_size(record: &Message<'_>) -> usize {
     RECORD_OVERHEAD + record.key.map_or(0, <[u8]>::len) + record.body.map_or(0, <[u8]>::len) + record.pairs.0.len()
 }
 
@@ -124,7 +125,7 @@ impl Sink for KafkaWriter {
 
     fn send(&mut self, parcel: Parcel, _turn: &mut Turn) -> Option<(Parcel, Verdict)> {
         let record = parcel.message();
-        let (size, limit) = (size_of(&record), self.config.max_request_bytes);
+        let (size, limit) = (record_size(&record), self.config.max_request_bytes);
         if size > limit {
             let reason =
                 format!("the record is too large: it has {size} bytes, and kafka-max-request-size-bytes is {limit}");
@@ -143,7 +144,7 @@ impl Sink for KafkaWriter {
         self.producer.client.context().waker.register(turn.waker);
         for (parcel, error) in self.producer.reports() {
             if let RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge = error.into() {
-                self.too_large = (self.too_large.0 + size_of(&parcel.message()), self.too_large.1 + 1);
+                self.too_large = (self.too_large.0 + record_size(&parcel.message()), self.too_large.1 + 1);
             }
             let verdict = verdict(&parcel, error);
             verdicts.push((parcel, verdict));

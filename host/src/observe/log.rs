@@ -39,9 +39,11 @@ pub struct Args {
     log_format: Format,
 }
 
-pub fn install(args: &Args) {
+/// The module `muted` logs nothing.
+pub fn install(args: &Args, muted: Option<&str>) {
     // Other crates' lines could show what ours hide, such as a token in a request.
-    let filter = EnvFilter::new(format!("mqferry={}", args.log_level));
+    let filter =
+        EnvFilter::new(format!("mqferry={}{}", args.log_level, muted.map_or(String::new(), |it| format!(",{it}=off"))));
     // A closed stderr must not end the bridge.
     let lines = format::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let lines = match args.log_format {

@@ -6,9 +6,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use anyhow::{anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use mqferry_plugin_api::batch::Pairs;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::lines::NOT_UTF8;
 
 const MARK: &str = "base64:";
 
@@ -40,6 +44,26 @@ pub fn decode(text: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
     }
 }
 
+/// Appends `before`, and then `bytes` as a JSON string or null.
+#[inline]
+pub fn push_json(out: &mut Vec<u8>, before: &str, bytes: Option<&[u8]>) {
+    out.extend_from_slice(before.as_bytes());
+    // Writing to a `Vec` cannot fail.
+    let _ = serde_json::to_writer(out, &bytes.map(encode));
+}
+
+/// Appends `before`, and then `pairs` as a JSON object, in order and with repeats.
+#[inline]
+pub fn push_json_members(out: &mut Vec<u8>, before: &str, pairs: Pairs<'_>) {
+    out.extend_from_slice(before.as_bytes());
+    out.push(b'{');
+    for (index, (name, value)) in pairs.enumerate() {
+        push_json(out, if index == 0 { "" } else { "," }, Some(name));
+        push_json(out, ":", value);
+    }
+    out.push(b'}');
+}
+
 /// Bytes read from JSON: those that a string stands for, or any other value as it is written.
 #[derive(Clone, Debug, Default)]
 pub struct Cell<'a>(pub Cow<'a, [u8]>);
@@ -59,6 +83,14 @@ impl<'de: 'a, 'a> Deserialize<'de> for Cell<'a> {
 /// The members of a JSON object, in order and with repeats.
 #[derive(Clone, Debug, Default)]
 pub struct Members<'a>(pub Vec<(Cell<'a>, Option<Cell<'a>>)>);
+
+impl Members<'_> {
+    pub fn as_pairs<'b>(&self, buffer: &'b mut Vec<u8>) -> Pairs<'b> {
+        buffer.clear();
+        self.0.iter().for_each(|(name, value)| Pairs::append(buffer, &name.0, value.as_ref().map(|value| &*value.0)));
+        Pairs(buffer)
+    }
+}
 
 impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -83,10 +115,9 @@ impl<'de: 'a, 'a> Visitor<'de> for Members<'a> {
 
 /// Parses a line that holds one JSON object.
 pub fn from_json_line<'a, T: Deserialize<'a>>(line: &'a [u8]) -> anyhow::Result<T> {
-    let text = str::from_utf8(line).map_err(|_| anyhow::anyhow!("it is not UTF-8; save the file as UTF-8"))?;
+    let text = str::from_utf8(line).map_err(|_| anyhow!(NOT_UTF8))?;
     // Left to itself, serde would fill a struct from an array too.
-    anyhow::ensure!(text.trim_start().starts_with('{'), "it is not a JSON object; JSON Lines has one on each line");
+    ensure!(text.trim_start().starts_with('{'), "it is not a JSON object; JSON Lines has one on each line");
     // The caller knows the line's real number.
-    serde_json::from_str(text)
-        .map_err(|error| anyhow::anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
+    serde_json::from_str(text).map_err(|error| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
 }

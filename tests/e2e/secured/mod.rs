@@ -6,6 +6,7 @@ mod registries;
 mod servers;
 mod tls;
 mod tokens;
+mod transfer;
 
 use std::process::Command;
 

@@ -1,0 +1,25 @@
+use anyhow::Result;
+use mqferry_plugin_api::batch::Message;
+
+use super::Rows;
+use crate::transfer::cell;
+use crate::transfer::lines::{Input, next_line};
+
+#[inline]
+pub fn write(out: &mut Vec<u8>, record: &Message<'_>) {
+    let is_one_line =
+        |text: &str| memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() && !text.starts_with('\u{feff}');
+    out.extend_from_slice(cell::encode_unless(record.body.unwrap_or_default(), is_one_line).as_bytes());
+    out.push(b'\n');
+}
+
+pub fn read(input: &mut Input<'_>, rows: &mut Rows<'_>) -> Result<()> {
+    let mut line = Vec::new();
+    loop {
+        rows.line += 1;
+        if !next_line(input, &mut line)? {
+            return Ok(());
+        }
+        rows.push(Message { body: Some(&cell::decode(line.as_slice().into())), ..Message::default() })?;
+    }
+}

@@ -1,0 +1,171 @@
+//! From a file or a pipe to Kafka, through the bridge's pipeline, which keeps the order through retries and finds the
+//! record at fault in a refused batch.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use indicatif::ProgressBar;
+use mqferry_plugin_api::TopicCreation;
+use mqferry_plugin_api::batch::{Batch, Message, epoch_millis};
+
+use super::feed::{Ending, Feed};
+use super::format::{Format, Schema};
+use super::{NAP, connection, lines, progress_bar, records, thread_waker};
+use crate::config::KafkaSink;
+use crate::delivery::ports::{Failure, Position, Store};
+use crate::delivery::{DeadLetters, Policy, Turn};
+use crate::kafka::{KafkaWriter, TopicService, record_size};
+use crate::pipeline::{Memory, Pipeline, Staff, Transform};
+
+/// How long Kafka may refuse the very first records. A denied write does not pass by waiting.
+const FIRST_REFUSAL: Duration = Duration::from_secs(5);
+
+pub struct Job {
+    pub sink: KafkaSink,
+    pub topic: String,
+    pub create_topic: bool,
+    /// `-` is standard input.
+    pub file: PathBuf,
+    pub format: Format,
+    pub schema: Option<Schema>,
+    pub queue_bytes: usize,
+    pub timeout: Duration,
+}
+
+/// Answers a summary, once Kafka has acknowledged every record.
+pub fn run(job: &Job) -> Result<String> {
+    let started = Instant::now();
+    let (bytes, is_stdin) = (lines::open(&job.file)?, job.file == *"-");
+    let creation = job.create_topic.then(|| TopicService::new(job.sink.cluster.clone(), None).create(&job.topic));
+    if creation != Some(TopicCreation::Created) {
+        connection::find_topics(&job.sink.cluster, std::slice::from_ref(&job.topic)).map_err(
+            |error| match creation {
+                None => anyhow!(error.to_string().replace("create it", "create it with --create-topic")),
+                Some(_) => error,
+            },
+        )?;
+    }
+    let writer = KafkaWriter::new(&job.sink, &[&job.topic]).map_err(Error::msg)?;
+
+    let size = job.file.metadata().ok().filter(|file| !is_stdin && file.is_file()).map(|file| file.len());
+    let (bar, ending) = (progress_bar(size), Rc::<RefCell<Ending>>::default());
+    let feed =
+        Feed::start(bar.wrap_read(bytes), job.format, checker(job), job.topic.clone(), ending.clone(), thread_waker());
+    let refusals = DeadLetters::new(Box::new(Refusals(ending.clone())), 0, u64::MAX);
+    let policy = Policy { retry_by_default: false, max_age: None, concurrency: 1 };
+    let memory = Memory { flowing: job.queue_bytes, holding: job.queue_bytes };
+    let mut pipeline = Pipeline::new(Box::new(feed), Box::new(writer), refusals, policy, memory);
+    pipeline.swap(Some(Box::new(Staff::new(Arc::new(Unchanged)))));
+    let outcome = drive(&mut pipeline, &ending, &bar, job.timeout);
+    bar.finish_and_clear();
+
+    let (tally, fault) = (&pipeline.ledger.tally, ending.borrow_mut().fault.take());
+    let name = if is_stdin { "standard input".into() } else { job.file.display().to_string() };
+    let sent = format!("sent {} to {}", records(tally.delivered), job.topic);
+    match (outcome, fault) {
+        (Err(error), _) => bail!(
+            "{error}; {sent}, and {} more may or may not have arrived",
+            tally.sent - tally.delivered - tally.failed
+        ),
+        (_, Some((line, cause))) if tally.failed == 0 => bail!("line {line} of {name}: {cause}; {sent} before it"),
+        (_, Some((line, cause))) => {
+            bail!(
+                "line {line} of {name}: {cause}; {sent}: all before it, and any after it that were under way; {} refused",
+                tally.failed
+            )
+        }
+        (Ok(()), None) => Ok(format!("{sent} ({:.1} s)", started.elapsed().as_secs_f64())),
+    }
+}
+
+/// The sink would refuse a large record too, but only once those behind it are under way.
+fn checker(job: &Job) -> impl Fn(&Message<'_>) -> Result<()> + use<> {
+    let (schema, limit) = (job.schema, job.sink.max_request_bytes);
+    move |record| {
+        let size = record_size(record);
+        ensure!(size <= limit, "the record has {size} bytes, and --max-record-bytes is {limit}");
+        schema.map_or(Ok(()), |schema| schema.check(record.body))
+    }
+}
+
+/// Turns the pipeline until the feed has ended and each of its records has Kafka's answer.
+fn drive(pipeline: &mut Pipeline, ending: &RefCell<Ending>, bar: &ProgressBar, timeout: Duration) -> Result<()> {
+    let (waker, mut answered, mut heard_at) = (thread_waker(), 0, Instant::now());
+    loop {
+        let mut turn = Turn::new(Instant::now(), epoch_millis(), &waker);
+        let was_idle = pipeline.ledger.is_empty();
+        pipeline.turn(&mut turn);
+        if ending.borrow().is_reached && pipeline.ledger.is_empty() {
+            return Ok(());
+        }
+        let tally = &mut pipeline.ledger.tally;
+        tally.latencies.clear();
+        if was_idle || answered < tally.delivered + tally.failed {
+            (answered, heard_at) = (tally.delivered + tally.failed, turn.now);
+            bar.set_message(records(tally.delivered));
+        }
+        if turn.now - heard_at > if answered == 0 && tally.retried > 0 { FIRST_REFUSAL.min(timeout) } else { timeout } {
+            bail!(pipeline.health().waiting.pop().unwrap_or_else(|| "Kafka acknowledges nothing".into()));
+        }
+        if !turn.again {
+            thread::park_timeout(turn.deadline.map_or(NAP, |deadline| NAP.min(deadline - turn.now)));
+        }
+    }
+}
+
+struct Unchanged;
+
+impl Transform for Unchanged {
+    fn apply(&self, inputs: &Batch, picks: &[u32], outputs: &mut Batch) -> (usize, Option<mqferry_plugin_api::Error>) {
+        for &input in picks {
+            // The sink places a record by its key or, with none, by the partition that the input names.
+            outputs.push_output(inputs, &Message { input, partition: None, ..inputs.get(input as usize) });
+        }
+        (picks.len(), None)
+    }
+
+    fn thread_name(&self) -> Option<&str> {
+        None
+    }
+
+    fn computes_topics(&self) -> bool {
+        false
+    }
+}
+
+/// Takes the place of the dead letters: a record that Kafka can never accept ends the feed.
+struct Refusals(Rc<RefCell<Ending>>);
+
+impl Store for Refusals {
+    fn stage(&mut self, record: &Message<'_>, failure: Option<Failure<'_>>) {
+        let (mut ending, line) = (self.0.borrow_mut(), record.offset as u64);
+        let cause = failure.map_or("", |failure| failure.reason).to_owned();
+        ending.is_reached = true;
+        if ending.fault.as_ref().is_none_or(|(first, _)| line < *first) {
+            ending.fault = Some((line, cause));
+        }
+    }
+
+    fn commit(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn start(&self) -> Position {
+        0
+    }
+
+    fn end(&self) -> Position {
+        0
+    }
+
+    fn read(&mut self, _: Position, until: Position) -> io::Result<(Batch, Position)> {
+        Ok((Batch::default(), until))
+    }
+
+    fn release(&mut self, _: Position) {}
+}
