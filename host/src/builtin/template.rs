@@ -1,4 +1,4 @@
-//! Text with placeholders: compiled once, and filled from each message without allocating.
+//! Text with placeholders: compiled once, and filled from each message into buffers that are reused.
 
 use std::cell::RefCell;
 use std::fmt;

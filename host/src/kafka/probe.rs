@@ -111,7 +111,7 @@ fn as_consumer<T>(cluster: &Cluster, group: &str, ask: impl Fn(&Consumer) -> Res
 
 /// Puts plain words before librdkafka's, which have no code that tells these cases apart.
 fn explain(cause: String) -> String {
-    const ADVICE: [(&str, &str); 13] = [
+    const ADVICE: [(&str, &str); 14] = [
         ("topicauthorization", "access is denied; allow Describe, and Read or Write, on this topic"),
         ("groupauthorization", "access is denied; allow Read on this group"),
         ("connection refused", "nothing listens there; start the broker, or correct <bootstrap-servers>"),
@@ -123,6 +123,7 @@ fn explain(cause: String) -> String {
         ("certificate required", "the broker wants a client certificate; add a <keystore>"),
         ("alert", "the broker refused the TLS handshake; check <keystore>, <protocols> and <cipher-suites>"),
         ("ssl handshake", "the TLS handshake failed; check that this port speaks TLS"),
+        ("gssapi error", "Kerberos gave no ticket; check <principal>, <key-tab-file> and krb5.conf"),
         ("mechanism", "the broker does not offer this kind of login; change <authentication>"),
         ("in state auth", "the broker refused the login; check <authentication>"),
         ("sasl authentication error", "the broker refused the login; check <authentication>"),

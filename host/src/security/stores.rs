@@ -37,7 +37,7 @@ pub fn open(bytes: &[u8], password: Option<&str>, key_password: Option<&str>) ->
         return Ok(Store { certificates: vec![certificate], key: None });
     }
     let text = decode_text(bytes).filter(|text| text.contains("-----BEGIN"));
-    let text = text.context("it is not a JKS, PKCS#12 or PEM file")?;
+    let text = text.context("it is not a JKS, PKCS#12 or PEM file")?.replace("\r\n", "\n").replace('\r', "\n");
     // A block that was pasted from YAML or a mail is indented, which OpenSSL does not take.
     let pem: Vec<u8> = text.lines().flat_map(|line| line.trim().bytes().chain([b'\n'])).collect();
     let key = key_password.filter(|_| text.contains("PRIVATE KEY-----")).map(|password| {

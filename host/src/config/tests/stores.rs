@@ -35,8 +35,10 @@ fn every_kind_of_keystore_gives_the_same_identity() {
     }
 
     let both = ["key.pem", "chain.pem"].map(|file| std::fs::read_to_string(fixture(file)).unwrap()).concat();
-    let pasted = format!("\u{feff}{}", both.replace('\n', "\r\n    "));
-    assert_eq!(tls(with_tls(&tag("keystore", tag("path", "both") + KEY_PASSWORD)).file("both", pasted)), pem);
+    for line_end in ["\r\n    ", "\r"] {
+        let pasted = format!("\u{feff}{}", both.replace('\n', line_end));
+        assert_eq!(tls(with_tls(&tag("keystore", tag("path", "both") + KEY_PASSWORD)).file("both", pasted)), pem);
+    }
 }
 
 #[test]
