@@ -122,13 +122,19 @@ fn explain(cause: String) -> String {
         ),
         ("certificate required", "the broker wants a client certificate; add a <keystore>"),
         ("alert", "the broker refused the TLS handshake; check <keystore>, <protocols> and <cipher-suites>"),
-        ("ssl handshake", "the TLS handshake failed; check that this port speaks TLS"),
+        (
+            "ssl handshake",
+            "the TLS handshake failed; check that this port speaks TLS, and whether it wants a <keystore>",
+        ),
         ("gssapi error", "Kerberos gave no ticket; check <principal>, <key-tab-file> and krb5.conf"),
         ("mechanism", "the broker does not offer this kind of login; change <authentication>"),
         ("in state auth", "the broker refused the login; check <authentication>"),
         ("sasl authentication error", "the broker refused the login; check <authentication>"),
-        ("disconnected", "the broker hung up; check whether this port wants <tls> or <authentication>"),
-        ("", "no broker answered as expected; check <bootstrap-servers>, firewalls, <tls> and <authentication>"),
+        ("disconnected", "the broker hung up; check whether this port wants <tls>, a <keystore> or <authentication>"),
+        (
+            "",
+            "no broker answered as expected; check <bootstrap-servers>, firewalls, <tls>, <keystore> and <authentication>",
+        ),
     ];
     let lower = cause.to_lowercase();
     let advice = ADVICE.iter().find(|(sign, _)| lower.contains(sign)).map_or("", |(_, advice)| advice);
