@@ -88,6 +88,16 @@ pub fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<Option
     serde_json::from_str::<Result<T, String>>(&line)?.map(Some).map_err(|error| anyhow!(error))
 }
 
+pub fn is_served(home: &Home) -> bool {
+    at_socket(&home.data(), std::os::unix::net::UnixStream::connect).is_ok()
+}
+
+/// The home for a command that talks to a bridge: that of `mqferry dev`, if only that runs here.
+pub fn running_home(home: &Home) -> Home {
+    let dev = home.for_dev();
+    if is_served(&dev) && !is_served(home) { dev } else { home.clone() }
+}
+
 pub fn not_running(home: &Home) -> anyhow::Error {
     anyhow!("no bridge is running with the data folder {}; start it with `mqferry run`", home.data().display())
 }

@@ -9,6 +9,12 @@ use anyhow::{Context, Result};
 /// In order of preference; the last two are HiveMQ's.
 pub const CONFIG_FILES: [&str; 3] = ["config/config.xml", "conf/config.xml", "kafka-configuration.xml"];
 
+/// The data folder of `mqferry dev`, in the home.
+const DEV_DATA: &str = ".mqferry-dev";
+
+/// In that folder; it serves while the home has no config.
+pub const DEV_CONFIG: &str = "starter.xml";
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Home")]
 pub struct Home {
@@ -26,8 +32,14 @@ pub struct Home {
 impl Home {
     /// The config that exists, else where it belongs.
     pub fn config_file(&self) -> PathBuf {
-        let mut places = CONFIG_FILES.iter().map(|file| self.root.join(file));
+        let starter = Some(self.data()).filter(|data| data.ends_with(DEV_DATA)).map(|data| data.join(DEV_CONFIG));
+        let mut places = CONFIG_FILES.iter().map(|file| self.root.join(file)).chain(starter);
         places.find(|file| file.exists()).unwrap_or_else(|| self.root.join(CONFIG_FILES[0]))
+    }
+
+    /// This home as `mqferry dev` uses it: it must not drain a real spool into brokers that keep nothing.
+    pub fn for_dev(&self) -> Self {
+        Self { data_dir: Some(self.root.join(DEV_DATA)), ..self.clone() }
     }
 
     pub fn customizations(&self) -> PathBuf {

@@ -3,6 +3,8 @@
 mod check;
 mod consume;
 mod dead_letters;
+#[cfg(feature = "dev")]
+mod dev;
 mod new;
 mod plugins;
 mod produce;
@@ -17,6 +19,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+use crate::control::running_home;
 use crate::home::Home;
 
 /// An MQTT-Kafka bridge with hot-swappable native transformer plugins.
@@ -34,6 +37,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    #[cfg(feature = "dev")]
+    Dev(dev::Args),
     /// Start forwarding, with every plugin loaded afresh
     #[command(after_help = "Example:\n  mqferry enable --home /opt/mqferry")]
     Enable,
@@ -61,10 +66,12 @@ impl Command {
     fn run(self, home: &Home) -> Result<()> {
         match self {
             Self::Run(args) => run::serve(home, args.into()),
-            Self::Enable => toggle::run(home, true),
-            Self::Disable => toggle::run(home, false),
-            Self::Status(args) => args.run(home),
-            Self::DeadLetters(command) => command.run(home),
+            #[cfg(feature = "dev")]
+            Self::Dev(args) => args.run(home),
+            Self::Enable => toggle::run(&running_home(home), true),
+            Self::Disable => toggle::run(&running_home(home), false),
+            Self::Status(args) => args.run(&running_home(home)),
+            Self::DeadLetters(command) => command.run(&running_home(home)),
             Self::Retire(args) => args.run(home),
             Self::Check(args) => check::run(home, &args),
             Self::Plugins(command) => command.run(home),

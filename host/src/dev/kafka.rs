@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
 use rdkafka::ClientConfig;
@@ -13,6 +13,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, DefaultProducerContext, Producer};
 use rdkafka::types::RDKafkaRespErr;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 
 /// librdkafka's mock cluster on loopback. It speaks Kafka's protocol to any client, and keeps the last 5 MiB of each
 /// partition in memory.
@@ -62,6 +64,26 @@ impl MockKafka {
                 port.into(),
             );
         }
+    }
+
+    /// Makes it known under a port of the caller's choice, for as long as the returned relay lives.
+    pub fn serve_on(&self, port: u16) -> Result<(SocketAddr, Runtime)> {
+        let relay = super::runtime("dev-kafka")?;
+        let listener = relay
+            .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port)))
+            .with_context(|| format!("cannot listen for Kafka on 127.0.0.1:{port}"))?;
+        let (outer, inner) = (listener.local_addr()?, self.address);
+        self.advertise(outer.port());
+        relay.spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                tokio::spawn(async move {
+                    let mut server = TcpStream::connect(inner).await?;
+                    client.set_nodelay(true).and(server.set_nodelay(true))?;
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                });
+            }
+        });
+        Ok((outer, relay))
     }
 
     /// Whether the topic exists afterwards. An existing one is unchanged.

@@ -22,11 +22,7 @@ pub struct EmbeddedMqtt {
 impl EmbeddedMqtt {
     /// Port 0 takes any free one.
     pub fn start(port: u16) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .thread_name("dev-mqtt")
-            .enable_all()
-            .build()?;
+        let runtime = super::runtime("dev-mqtt")?;
         let address = runtime.block_on(listen(port))?;
         Ok(Self { address, _runtime: runtime })
     }
