@@ -4,10 +4,29 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod acks;
+mod crashes;
+mod dead_letters;
+mod dev;
+mod failures;
+mod fidelity;
+mod forwarding;
 mod harness;
+mod kafka_to_kafka;
 mod loader;
+mod loops;
 mod mappings;
+mod outages;
 mod plugin_authors;
+mod reload;
+mod scale_out;
 mod secured;
+mod sessions;
+mod shutdown;
+mod spool;
+mod start;
 mod support;
+mod swaps;
+mod toggle;
+mod topics;
 mod transfer;

@@ -177,6 +177,27 @@ impl Bridge {
         status
     }
 
+    /// Waits until a message with this text, and so all before it, is in the route's spool.
+    #[track_caller]
+    pub fn wait_until_spooled(&self, id: &str, text: &str) {
+        let pattern = regex::bytes::Regex::new(&regex::escape(text)).unwrap();
+        let holds = |file| std::fs::read(file).is_ok_and(|bytes| pattern.is_match(&bytes));
+        eventually(&format!("{text:?} is spooled"), || self.spool_files(id).into_iter().rev().any(holds));
+        // The route answers this after it has synced the file and acknowledged.
+        self.status();
+    }
+
+    /// Drops in a build of the fixture, and waits until it has that many instances and they serve.
+    #[track_caller]
+    pub fn swap_fixture(&self, build: &str, instances: usize) {
+        let started = || self.log_lines(&["now running fixture."]).len();
+        let before = started();
+        self.install_fixture(build);
+        eventually("the new build is in service", || started() >= before + instances);
+        // Each route answers this after it has taken the new instance.
+        self.status();
+    }
+
     /// What `status` reports beside the routes.
     pub fn problems(&self) -> Vec<String> {
         self.status().iter().filter_map(|line| Some(line["problem"].as_str()?.into())).collect()

@@ -3,9 +3,11 @@
 use std::process::Command;
 
 use mqferry::dev::EmbeddedMqtt;
+use rumqttc::v5::mqttbytes::v5::Packet;
+use rumqttc::v5::{Event, MqttOptions};
 use tempfile::TempDir;
 
-use super::{Port, Process};
+use super::{DEADLINE, Port, Process};
 
 pub struct Broker {
     running: Option<Running>,
@@ -50,6 +52,17 @@ impl Broker {
 
     pub fn port(&self) -> u16 {
         self.port.number()
+    }
+
+    /// Whether it keeps a session for this client id. Asking takes the session over.
+    pub fn has_session(&self, client_id: &str) -> bool {
+        let mut options = MqttOptions::new(client_id, "127.0.0.1", self.port());
+        options.set_clean_start(false).set_connection_timeout(DEADLINE.as_secs());
+        let (_client, mut connection) = rumqttc::v5::Client::new(options, 1);
+        match connection.recv() {
+            Ok(Ok(Event::Incoming(Packet::ConnAck(answer)))) => answer.session_present,
+            other => panic!("{other:?} came in place of a CONNACK"),
+        }
     }
 
     /// Stops it. Sessions are lost, unless it is Mosquitto with `persistence true`.

@@ -60,6 +60,11 @@ impl Route {
         self
     }
 
+    pub fn on_cluster(mut self, id: &str) -> Self {
+        self.body = self.body.replace(&tag("cluster-id", "main"), &tag("cluster-id", id));
+        self
+    }
+
     /// Adds a custom setting.
     pub fn setting(mut self, name: &str, value: impl Display) -> Self {
         self.settings += &tag("custom-setting", tag("name", name) + &tag("value", value));
@@ -106,6 +111,12 @@ impl Config {
     pub fn with(mut self, element: &str, content: impl Display) -> Self {
         self.rest += &tag(element, content);
         self
+    }
+
+    /// For a test in which the mock refuses a request. Kafka would refuse those behind it too, by their sequence
+    /// numbers, which the mock does not check.
+    pub fn one_request_at_a_time(self) -> Self {
+        self.property("max.in.flight", 1)
     }
 
     pub fn spool_bytes(self, bytes: u64) -> Self {

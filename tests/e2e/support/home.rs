@@ -83,6 +83,15 @@ impl Home {
         self.path(&format!("customizations/{DLL_PREFIX}{name}{DLL_SUFFIX}"))
     }
 
+    /// The files of a route's spool, oldest first.
+    pub fn spool_files(&self, route: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.path(&format!("data/routes/{route}/spool"))).into_iter().flatten().flatten();
+        let mut files: Vec<_> =
+            entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "log")).collect();
+        files.sort();
+        files
+    }
+
     /// Replaces a file by a rename, so that nobody sees half of it.
     pub fn put(&self, path: &Path, bytes: impl AsRef<[u8]>) {
         fs::write(self.path("incoming"), bytes).unwrap();

@@ -94,10 +94,23 @@ impl<T: Received> Inbox<T> {
         self.wait_for(count).iter().map(T::text).collect()
     }
 
-    /// Waits for the first that fits.
+    /// Waits for this body.
+    #[track_caller]
+    pub fn expect(&self, body: &str) -> T {
+        self.find(&format!("{body:?} arrives"), |item| item.body() == body.as_bytes())
+    }
+
+    /// Waits for this body, and returns all bodies.
+    #[track_caller]
+    pub fn texts_until(&self, body: &str) -> Vec<String> {
+        self.expect(body);
+        self.texts(1)
+    }
+
+    /// Waits for one that fits, and returns the newest.
     #[track_caller]
     pub fn find(&self, what: &str, fits: impl Fn(&T) -> bool) -> T {
-        super::eventually_some(what, || self.arrived().iter().find(|item| fits(item)).cloned())
+        super::eventually_some(what, || self.arrived().iter().rfind(|item| fits(item)).cloned())
     }
 
     /// Waits until the numbers below `count` have arrived, or until the deadline.

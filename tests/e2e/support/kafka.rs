@@ -11,6 +11,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
@@ -90,15 +91,23 @@ pub struct Kafka {
 }
 
 enum Server {
-    Mock(MockKafka),
-    Tansu { process: Option<Process>, folder: TempDir, port: Port },
+    /// Outages are the proxy's. The mock's own end the process if a starting child holds its port just then.
+    Mock(Proxy, MockKafka),
+    Tansu {
+        process: Option<Process>,
+        folder: TempDir,
+        port: Port,
+    },
 }
 
 impl Kafka {
     /// librdkafka's mock cluster. Each of the topics has [`STREAMS`] partitions.
     pub fn mock(topics: &[&str]) -> Self {
         let mock = MockKafka::start().unwrap();
-        Self { producer: OnceLock::new(), address: mock.address().to_string(), server: Server::Mock(mock) }.with(topics)
+        let network = Proxy::to(mock.address().port());
+        mock.advertise(network.port());
+        let address = format!("127.0.0.1:{}", network.port());
+        Self { producer: OnceLock::new(), address, server: Server::Mock(network, mock) }.with(topics)
     }
 
     /// tansu, which creates topics on request and keeps its records on disk.
@@ -135,25 +144,41 @@ impl Kafka {
 
     /// The mock's switches.
     pub fn faults(&self) -> &MockKafka {
-        let Server::Mock(mock) = &self.server else { panic!("this is tansu") };
+        let Server::Mock(_, mock) = &self.server else { panic!("this is tansu") };
         mock
     }
 
     /// Closes the mock's connections and refuses new ones. It keeps its records.
     pub fn down(&self) {
-        self.faults().cluster().broker_down(MockKafka::BROKER).unwrap();
+        self.network().down();
     }
 
     pub fn up(&self) {
-        self.faults().cluster().broker_up(MockKafka::BROKER).unwrap();
+        self.network().up();
     }
 
-    /// Sends all clients that start from now on through a proxy.
-    pub fn behind_proxy(&mut self) -> Proxy {
-        let proxy = Proxy::to(self.faults().address().port());
-        self.faults().advertise(proxy.port());
-        self.address = format!("127.0.0.1:{}", proxy.port());
-        proxy
+    /// Makes the mock say, or stop saying, that access to a topic is denied.
+    pub fn deny(&self, topic: &str, denied: bool) {
+        use RDKafkaRespErr::*;
+        let error = if denied { RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED } else { RD_KAFKA_RESP_ERR_NO_ERROR };
+        self.faults().cluster().topic_error(topic, error).unwrap();
+    }
+
+    /// What lies between the mock and all its clients.
+    pub fn network(&self) -> &Proxy {
+        let Server::Mock(network, _) = &self.server else { panic!("this is tansu") };
+        network
+    }
+
+    /// Puts another mock at the same address, with one topic.
+    pub fn replace(&mut self, topic: &str, partitions: i32) {
+        let Server::Mock(network, mock) = &mut self.server else { panic!("this is tansu") };
+        let other = MockKafka::start().unwrap();
+        assert!(other.create_topic(topic, partitions));
+        other.advertise(network.port());
+        network.redirect(other.address().port());
+        network.cut();
+        *mock = other;
     }
 
     fn client_config(&self) -> ClientConfig {
@@ -171,7 +196,7 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32) {
-        if let Server::Mock(mock) = &self.server {
+        if let Server::Mock(_, mock) = &self.server {
             return assert!(mock.create_topic(topic, partitions));
         }
         let admin: AdminClient<_> = self.client_config().create().unwrap();

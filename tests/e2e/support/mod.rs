@@ -17,9 +17,11 @@ mod config;
 mod home;
 mod inbox;
 mod kafka;
+mod load;
 mod process;
 mod proxy;
 mod scripted;
+mod two_way;
 mod wait;
 
 pub use bridge::{Bridge, RouteStatus};
@@ -29,9 +31,11 @@ pub use config::{Config, Route, tag};
 pub use home::{Home, Outcome, fixture, library};
 pub use inbox::{Inbox, Received, STREAMS, Tally};
 pub use kafka::{Kafka, Reader, Record};
+pub use load::under_load;
 pub use process::{Port, Process};
 pub use proxy::Proxy;
 pub use scripted::{Connection, ScriptedBroker};
+pub use two_way::TwoWay;
 pub use wait::{DEADLINE, eventually, eventually_some, holds_for};
 
 /// An MQTT broker and a Kafka cluster.
@@ -44,6 +48,12 @@ impl Rig {
     /// Each of the Kafka topics has [`STREAMS`] partitions.
     pub fn new(topics: &[&str]) -> Self {
         Self { mqtt: Broker::start(), kafka: Kafka::mock(topics) }
+    }
+
+    /// For a test in which the bridge reconnects while publishes flow. The embedded broker then loses the one that it
+    /// was writing, and sends the unacknowledged ones again in reverse.
+    pub fn on_mosquitto(topics: &[&str]) -> Self {
+        Self { mqtt: Broker::mosquitto("max_queued_messages 0"), kafka: Kafka::mock(topics) }
     }
 
     pub fn config(&self, routes: &[Route]) -> Config {

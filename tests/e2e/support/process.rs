@@ -36,6 +36,20 @@ impl Port {
     }
 }
 
+/// Leaves no child behind if the tests are killed.
+#[allow(unsafe_code)]
+fn ending_with_this_thread(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: `prctl` may be called between fork and exec.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        })
+    };
+    command
+}
+
 /// A child that is killed on drop. A failing test shows the end of its output.
 pub struct Process {
     child: Child,
@@ -49,7 +63,11 @@ impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let file = File::options().create(true).append(true).open(log).unwrap();
         let log_start = file.metadata().unwrap().len() as usize;
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let child = ending_with_this_thread(command)
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
         Self { child, log: log.into(), log_start }
     }

@@ -2,10 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
 
 use parking_lot::{Condvar, Mutex};
+
+use super::{Port, eventually_some};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Mode {
@@ -14,20 +17,27 @@ enum Mode {
     Hold,
     Swallow,
     SwallowAnswers,
-    Closed,
 }
+
+/// Sees a new client first, and answers whether to let it through.
+type Admit = fn(&mut TcpStream) -> io::Result<bool>;
 
 #[derive(Default)]
 struct Shared {
+    target: AtomicU16,
     mode: Mutex<Mode>,
     changed: Condvar,
-    sockets: Mutex<Vec<TcpStream>>,
-    accepted: Mutex<usize>,
+    /// `None` while it is down.
+    sockets: Mutex<Option<Vec<TcpStream>>>,
+    accepted: AtomicUsize,
+    rename: OnceLock<(&'static str, &'static str)>,
 }
 
 pub struct Proxy {
-    port: u16,
+    port: Port,
+    admit: Admit,
     shared: Arc<Shared>,
+    acceptor: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Proxy {
@@ -49,27 +59,49 @@ impl Proxy {
         })
     }
 
-    fn start(target: u16, admit: fn(&mut TcpStream) -> io::Result<bool>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
-        let shared = proxy.shared.clone();
-        thread::spawn(move || {
-            for mut client in listener.incoming().flatten().take_while(|_| *shared.mode.lock() != Mode::Closed) {
-                *shared.accepted.lock() += 1;
-                let shared = shared.clone();
-                thread::spawn(move || if admit(&mut client)? { shared.join(&client, target) } else { Ok(()) });
-            }
-        });
+    fn start(target: u16, admit: Admit) -> Self {
+        let proxy = Self { port: Port::reserve(), admit, shared: Arc::default(), acceptor: Mutex::default() };
+        proxy.redirect(target);
+        proxy.up();
         proxy
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.port.number()
+    }
+
+    /// New connections go to this port.
+    pub fn redirect(&self, target: u16) {
+        self.shared.target.store(target, SeqCst);
     }
 
     /// How many connections were ever made to it.
     pub fn connections(&self) -> usize {
-        *self.shared.accepted.lock()
+        self.shared.accepted.load(SeqCst)
+    }
+
+    /// Closes its connections and refuses new ones.
+    pub fn down(&self) {
+        for socket in self.shared.sockets.lock().take().unwrap_or_default() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        // Wakes the thread that accepts.
+        let _ = TcpStream::connect(self.port.address());
+        self.acceptor.lock().take().map(JoinHandle::join);
+    }
+
+    pub fn up(&self) {
+        // A child that another test is starting has the earlier listener for a moment.
+        let listener = eventually_some("the proxy's port is free", || TcpListener::bind(self.port.address()).ok());
+        let (shared, admit) = (self.shared.clone(), self.admit);
+        *shared.sockets.lock() = Some(Vec::new());
+        *self.acceptor.lock() = Some(thread::spawn(move || {
+            for mut client in listener.incoming().flatten().take_while(|_| shared.sockets.lock().is_some()) {
+                shared.accepted.fetch_add(1, SeqCst);
+                let shared = shared.clone();
+                thread::spawn(move || if admit(&mut client)? { shared.join(&client) } else { Ok(()) });
+            }
+        }));
     }
 
     /// Keeps all bytes back until [`forward`](Self::forward), like a peer that hangs.
@@ -91,9 +123,14 @@ impl Proxy {
         self.set(Mode::Forward);
     }
 
+    /// From now on, the server hears another name of the same length.
+    pub fn rename(&self, from: &'static str, to: &'static str) {
+        self.shared.rename.set((from, to)).unwrap();
+    }
+
     /// Closes the open connections.
     pub fn cut(&self) {
-        for socket in self.shared.sockets.lock().drain(..) {
+        for socket in self.shared.sockets.lock().iter_mut().flat_map(std::mem::take) {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -105,9 +142,13 @@ impl Proxy {
 }
 
 impl Shared {
-    fn join(&self, client: &TcpStream, target: u16) -> io::Result<()> {
-        let server = TcpStream::connect(("127.0.0.1", target))?;
-        self.sockets.lock().extend([client.try_clone()?, server.try_clone()?]);
+    fn join(&self, client: &TcpStream) -> io::Result<()> {
+        let server = TcpStream::connect(("127.0.0.1", self.target.load(SeqCst)))?;
+        self.sockets
+            .lock()
+            .as_mut()
+            .ok_or(io::ErrorKind::ConnectionRefused)?
+            .extend([client.try_clone()?, server.try_clone()?]);
         thread::scope(|scope| {
             for (from, to, answers) in [(client, &server, false), (&server, client, true)] {
                 scope.spawn(move || {
@@ -127,6 +168,11 @@ impl Shared {
             self.changed.wait_while(&mut mode, |mode| *mode == Mode::Hold);
             silent |= *mode == Mode::Swallow || (answers && *mode == Mode::SwallowAnswers);
             drop(mode);
+            if let Some((from, to)) = self.rename.get()
+                && let Some(at) = buffer[..length].windows(from.len()).position(|name| name == from.as_bytes())
+            {
+                buffer[at..at + from.len()].copy_from_slice(to.as_bytes());
+            }
             if !silent {
                 to.write_all(&buffer[..length])?;
             }
@@ -137,9 +183,7 @@ impl Shared {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.set(Mode::Closed);
-        self.cut();
-        // Wakes the thread that accepts.
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
+        self.down();
+        self.forward();
     }
 }

@@ -1,7 +1,7 @@
 //! An MQTT 5 broker whose every packet the test writes.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -11,7 +11,7 @@ use rumqttc::v5::mqttbytes::v5::{
     SubscribeReasonCode,
 };
 
-use super::{DEADLINE, Message, Properties, QoS, eventually_some};
+use super::{Bridge, Config, DEADLINE, Kafka, Message, Properties, QoS, Route, eventually, eventually_some};
 
 pub struct ScriptedBroker {
     listener: TcpListener,
@@ -49,6 +49,20 @@ impl ScriptedBroker {
 
     pub fn port(&self) -> u16 {
         self.listener.local_addr().unwrap().port()
+    }
+
+    pub fn config(&self, kafka: &Kafka, routes: &[Route]) -> Config {
+        Config::new(self.port(), kafka, routes)
+    }
+
+    /// Starts a bridge with one route, grants that many filters, and waits until the bridge is ready.
+    #[track_caller]
+    pub fn serve(&self, config: &Config, filters: usize) -> (Bridge, Connection) {
+        let bridge = Bridge::start(config);
+        let mut connection = self.accept();
+        connection.grant(filters);
+        bridge.wait_until_ready();
+        (bridge, connection)
     }
 
     /// Waits for the next client, and lets it in.
@@ -128,6 +142,28 @@ impl Connection {
     pub fn expect_silence(&mut self, seconds: f64) {
         assert_eq!(self.next_within(Duration::from_secs_f64(seconds)), None);
         assert!(!self.closed, "the bridge hung up");
+    }
+
+    /// Nothing else comes before it.
+    #[track_caller]
+    pub fn wait_for_ping(&mut self) {
+        let before = self.pings;
+        eventually("the bridge pings", || {
+            self.expect_silence(0.05);
+            self.pings > before
+        });
+    }
+
+    pub fn hang_up(&mut self) {
+        self.socket.shutdown(Shutdown::Both).unwrap();
+    }
+
+    /// Sends up to `count` publishes of that size at QoS 0, until one takes longer than `patience`. Returns how many.
+    pub fn flood(&mut self, topic: &str, size: usize, count: usize, patience: Duration) -> usize {
+        let mut bytes = BytesMut::new();
+        Message::new(topic, QoS::AtMostOnce, vec![b' '; size], None).write(&mut bytes).unwrap();
+        self.socket.set_write_timeout(Some(patience)).unwrap();
+        (0..count).take_while(|_| self.socket.write(&bytes).is_ok_and(|written| written == bytes.len())).count()
     }
 
     /// Nothing but pings comes until the client hangs up.
