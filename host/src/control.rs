@@ -1,4 +1,4 @@
-//! The control socket in the data folder: one JSON request a connection, and one JSON answer.
+//! The control socket in the data folder: one JSON request a connection, and its answers as JSON lines.
 
 use std::fs::File;
 use std::io::{self, BufRead, Write};
@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::home::Home;
+use crate::observe::tap::Wish;
 use crate::supervisor::Handle;
 
 const SOCKET: &str = "control.sock";
@@ -26,6 +27,7 @@ pub enum Request {
     Replay { route: String },
     Purge { route: String },
     Retire,
+    Tap(Wish),
 }
 
 /// Calls `open` with a path to the socket that is short enough, however deep the data folder lies.
@@ -59,33 +61,54 @@ pub async fn serve(listener: UnixListener, bridge: Handle) {
 async fn answer(mut stream: UnixStream, bridge: Handle) -> io::Result<()> {
     let mut line = String::new();
     BufReader::new((&mut stream).take(1 << 20)).read_line(&mut line).await?;
-    let answer = match serde_json::from_str(&line) {
-        Ok(Request::Status) => serde_json::to_vec(&Ok::<_, ()>(bridge.status().await)),
-        Ok(Request::SetEnabled(enabled)) => serde_json::to_vec(&bridge.set_enabled(enabled).await),
-        Ok(Request::Replay { route }) => serde_json::to_vec(&bridge.replay(route).await),
-        Ok(Request::Purge { route }) => serde_json::to_vec(&bridge.purge(route).await),
-        Ok(Request::Retire) => serde_json::to_vec(&bridge.retire().await),
-        Err(error) => {
-            serde_json::to_vec(&Err::<(), _>(format!("the running bridge does not know this request: {error}")))
+    match serde_json::from_str(&line) {
+        Ok(Request::Status) => reply(&mut stream, Ok(bridge.status().await)).await,
+        Ok(Request::SetEnabled(enabled)) => reply(&mut stream, bridge.set_enabled(enabled).await).await,
+        Ok(Request::Replay { route }) => reply(&mut stream, bridge.replay(route).await).await,
+        Ok(Request::Purge { route }) => reply(&mut stream, bridge.purge(route).await).await,
+        Ok(Request::Retire) => reply(&mut stream, bridge.retire().await).await,
+        Ok(Request::Tap(wish)) => {
+            let tap = bridge.tap(wish).await;
+            reply(&mut stream, tap.as_ref().map(drop).map_err(String::clone)).await?;
+            let Ok(mut samples) = tap else { return Ok(()) };
+            // The client sends nothing more, so a read ends only when it has gone.
+            while let Some(sample) = tokio::select!(sample = samples.recv() => sample, _ = stream.read_u8() => None) {
+                reply(&mut stream, Ok(sample)).await?;
+            }
+            Ok(())
         }
-    };
-    stream.write_all(&answer?).await?;
-    stream.write_all(b"\n").await
+        Err(error) => {
+            reply::<()>(&mut stream, Err(format!("the running bridge does not know this request: {error}"))).await
+        }
+    }
 }
 
-/// The bridge's answer, or `None` if none runs on this home.
-pub fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<Option<T>> {
+async fn reply<T: Serialize>(stream: &mut UnixStream, answer: Result<T, String>) -> io::Result<()> {
+    stream.write_all((serde_json::to_string(&answer)? + "\n").as_bytes()).await
+}
+
+/// The bridge's answers, or `None` if none runs on this home.
+pub fn listen<T: DeserializeOwned>(
+    home: &Home,
+    request: &Request,
+) -> Result<Option<impl Iterator<Item = Result<T>> + use<T>>> {
     let mut stream = match at_socket(&home.data(), std::os::unix::net::UnixStream::connect) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
             return Ok(None);
         }
         stream => stream.with_context(|| format!("cannot use the control socket in {}", home.data().display()))?,
     };
-    let mut line = String::new();
     stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
-    io::BufReader::new(stream).read_line(&mut line)?;
-    anyhow::ensure!(!line.is_empty(), "the bridge stopped before it answered");
-    serde_json::from_str::<Result<T, String>>(&line)?.map(Some).map_err(|error| anyhow!(error))
+    let parse =
+        |line: io::Result<String>| serde_json::from_str::<Result<T, String>>(&line?)?.map_err(|error| anyhow!(error));
+    Ok(Some(io::BufReader::new(stream).lines().map(parse)))
+}
+
+/// The bridge's one answer, or `None` if none runs on this home.
+pub fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> Result<Option<T>> {
+    listen(home, request)?
+        .map(|mut answers| answers.next().context("the bridge stopped before it answered")?)
+        .transpose()
 }
 
 pub fn is_served(home: &Home) -> bool {

@@ -16,6 +16,7 @@ mod kafka_to_kafka;
 mod loader;
 mod loops;
 mod mappings;
+mod observing;
 mod outages;
 mod plugin_authors;
 mod reload;

@@ -1,21 +1,21 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, bail, ensure};
-use mqferry_plugin_api::PayloadFormat;
 use mqferry_plugin_api::batch::Message;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::status::printable;
 use crate::control::{self, Request};
 use crate::delivery::ports::{Failure, Store};
 use crate::delivery::{Replayed, origin_of};
 use crate::home::Home;
+use crate::observe::message::input_fields;
 use crate::store::{Log, RouteFolder};
-use crate::transfer::cell;
 use crate::{config, supervisor};
 
 /// See, resend or delete the messages that failed
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  mqferry dead-letters list")]
 pub enum Command {
     /// Show the dead letters, each route's oldest first
     #[command(after_help = "Example:\n  mqferry dead-letters list --route sensors --json")]
@@ -101,35 +101,8 @@ fn list(logs: Vec<(String, Log)>, json: bool) -> io::Result<()> {
 }
 
 fn as_json(route: &str, time: &str, reason: &str, input: &Message<'_>) -> Value {
-    let text = |bytes: Option<&[u8]>| json!(bytes.map(cell::encode));
-    let pairs: Vec<_> = input.pairs.map(|(name, value)| [text(Some(name)), text(value)]).collect();
-    let mut letter = json!({
-        "route": route,
-        "time": time,
-        "reason": reason,
-        "topic": String::from_utf8_lossy(input.topic),
-        "payload": text(input.body),
-        "timestamp": input.timestamp,
-    });
-    let particular = match input.partition {
-        Some(partition) => {
-            json!({"partition": partition, "offset": input.offset, "key": text(input.key), "headers": pairs})
-        }
-        None => json!({
-            "qos": input.qos as u8,
-            "retain": input.retain,
-            "user_properties": pairs,
-            "utf8": input.payload_format.map(|format| format == PayloadFormat::Utf8),
-            "message_expiry": input.expiry_seconds,
-            "response_topic": text(input.response_topic),
-            "correlation_data": text(input.correlation_data),
-            "content_type": text(input.content_type),
-        }),
-    };
-    if let (Some(letter), Value::Object(particular)) = (letter.as_object_mut(), particular) {
-        letter.extend(particular);
-    }
-    letter
+    let about = [("route", route), ("time", time), ("reason", reason)].map(|(name, text)| (name.into(), text.into()));
+    Value::Object(about.into_iter().chain(input_fields(input)).collect())
 }
 
 fn replay(home: &Home, routes: impl Iterator<Item = String>) -> Result<()> {

@@ -5,26 +5,29 @@ mod consume;
 mod dead_letters;
 #[cfg(feature = "dev")]
 mod dev;
+pub mod init;
+mod manuals;
 mod new;
 mod plugins;
 mod produce;
 mod retire;
 pub mod run;
 mod status;
+mod tap;
 mod toggle;
 mod try_;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::control::running_home;
 use crate::home::Home;
 
 /// An MQTT-Kafka bridge with hot-swappable native transformer plugins.
 #[derive(Parser)]
-#[command(name = "mqferry", version)]
+#[command(name = "mqferry", version, after_help = "Example:\n  mqferry dev")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -46,9 +49,11 @@ enum Command {
     #[command(after_help = "Example:\n  mqferry disable --home /opt/mqferry")]
     Disable,
     Status(status::Args),
+    Tap(tap::Args),
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
     Retire(retire::Args),
+    Init(init::Args),
     Check(check::Args),
     #[command(subcommand)]
     Plugins(plugins::Command),
@@ -56,6 +61,10 @@ enum Command {
     Try(try_::Args),
     Consume(consume::Args),
     Produce(produce::Args),
+    #[command(hide = true)]
+    WriteManuals {
+        share: std::path::PathBuf,
+    },
     #[command(name = crate::loader::probe::COMMAND, hide = true)]
     Probe {
         library: std::path::PathBuf,
@@ -79,6 +88,9 @@ impl Command {
             Self::Try(args) => args.run(home),
             Self::Consume(args) => args.run(home),
             Self::Produce(args) => args.run(home),
+            Self::Tap(args) => args.run(&running_home(home)),
+            Self::Init(args) => args.run(home),
+            Self::WriteManuals { share } => manuals::write(Cli::command(), &share),
             Self::Probe { library } => crate::loader::probe::answer(&library),
         }
     }
@@ -96,5 +108,22 @@ pub fn main() -> ExitCode {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(command: &clap::Command) {
+        let help = command.clone().render_long_help().to_string();
+        assert!(help.contains("Example") && help.contains("mqferry "), "{} has no example", command.get_name());
+        command.get_subcommands().filter(|command| !command.is_hide_set()).for_each(check);
+    }
+
+    #[test]
+    fn every_commands_help_has_an_example() {
+        Cli::command().debug_assert();
+        check(&Cli::command());
     }
 }

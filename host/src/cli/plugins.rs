@@ -14,6 +14,7 @@ use crate::loader::{Catalog, Plugin, is_library};
 
 /// List and install plugin libraries
 #[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  mqferry plugins list")]
 pub enum Command {
     /// Show what the libraries in customizations/ export, and which routes use it
     #[command(after_help = "Example:\n  mqferry plugins list --json")]

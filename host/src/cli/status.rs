@@ -1,11 +1,14 @@
 use std::fmt::Write as _;
-use std::io::Write;
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::control::{self, Request};
 use crate::home::Home;
 use crate::observe::status::{RouteStatus, Status};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show each route's state, plugin and counts
 #[derive(clap::Args)]
@@ -14,13 +17,34 @@ pub struct Args {
     /// One JSON object a line: the routes, then any problems
     #[arg(long, env = "MQFERRY_JSON")]
     json: bool,
+    /// Show it again every second, until interrupted
+    #[arg(long, env = "MQFERRY_WATCH")]
+    watch: bool,
 }
 
 impl Args {
     pub fn run(self, home: &Home) -> Result<()> {
-        let status: Status = control::ask(home, &Request::Status)?.ok_or_else(|| control::not_running(home))?;
-        let text = if self.json { as_json(&status)? } else { as_text(&status)? };
-        Ok(std::io::stdout().write_all(text.as_bytes())?)
+        let mut out = std::io::stdout();
+        let redraws = self.watch && !self.json && out.is_terminal();
+        loop {
+            let status = control::ask(home, &Request::Status)
+                .and_then(|status| status.ok_or_else(|| control::not_running(home)));
+            let text = match status {
+                Ok(status) if self.json => as_json(&status)?,
+                Ok(status) => as_text(&status)?,
+                // A watch outlasts a restart of the bridge.
+                Err(error) if self.watch && self.json => {
+                    format!("{}\n", serde_json::json!({ "problem": error.to_string() }))
+                }
+                Err(error) if self.watch => format!("{error}\n"),
+                Err(error) => return Err(error),
+            };
+            match write!(out, "{}{text}", if redraws { CLEAR_SCREEN } else { "" }) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+                Ok(()) if self.watch => std::thread::sleep(Duration::from_secs(1)),
+                written => return Ok(written?),
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ports::{Failure, Input, Position, Store, Ticket};
-use super::{Entry, Ledger, Turn, origin_of};
+use super::{Census, Entry, Ledger, Turn, origin_of};
 
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
@@ -38,7 +38,7 @@ struct Replay {
 pub struct DeadLetters {
     store: Box<dyn Store>,
     max_bytes: u64,
-    count: u64,
+    census: Census,
     /// Their inputs stay unacknowledged until they are stored.
     unsaved: VecDeque<Letter>,
     disk_failure: Option<(Instant, String)>,
@@ -46,8 +46,8 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
-    pub fn new(store: Box<dyn Store>, count: u64, max_bytes: u64) -> Self {
-        Self { store, max_bytes, count, unsaved: VecDeque::new(), disk_failure: None, replay: None }
+    pub fn new(store: Box<dyn Store>, census: Census, max_bytes: u64) -> Self {
+        Self { store, max_bytes, census, unsaved: VecDeque::new(), disk_failure: None, replay: None }
     }
 
     /// Takes over one thing that the input waits for.
@@ -85,14 +85,18 @@ impl DeadLetters {
             (turn.now + DISK_RETRY, reason)
         });
         if self.disk_failure.is_none() {
-            self.count += staged as u64;
             self.replay.iter_mut().for_each(|replay| replay.outcome.failed += replayed as u64);
-            self.unsaved.drain(..staged).for_each(|letter| ledger.release(&letter.entry, letter.input));
+            self.unsaved.drain(..staged).for_each(|letter| {
+                self.census.add(&letter.reason);
+                ledger.release(&letter.entry, letter.input)
+            });
         }
     }
 
     pub fn start_replay(&mut self) -> Result<(), &'static str> {
         self.refuse_during_replay()?;
+        // Each letter is now either delivered or counted again.
+        self.census.reasons.clear();
         let (next, until) = (self.store.start(), self.store.end());
         self.replay = Some(Replay { next, until, open: BTreeMap::new(), read: 0, outcome: Replayed::default() });
         Ok(())
@@ -120,7 +124,7 @@ impl DeadLetters {
         let Some(replay) = &mut self.replay else { return };
         if replay.open.get(&ticket) == Some(&count) {
             replay.open.remove(&ticket);
-            self.count = self.count.saturating_sub(count as u64);
+            self.census.count = self.census.count.saturating_sub(count as u64);
             self.store.release(*replay.open.keys().next().unwrap_or(&replay.next));
         }
     }
@@ -135,15 +139,15 @@ impl DeadLetters {
     pub fn purge(&mut self) -> Result<u64, &'static str> {
         self.refuse_during_replay()?;
         self.store.release(self.store.end());
-        Ok(std::mem::take(&mut self.count))
+        Ok(std::mem::take(&mut self.census).count)
     }
 
     fn refuse_during_replay(&self) -> Result<(), &'static str> {
         if self.replay.is_some() { Err("a replay is under way") } else { Ok(()) }
     }
 
-    pub fn count(&self) -> u64 {
-        self.count
+    pub fn census(&self) -> &Census {
+        &self.census
     }
 
     /// Why failed inputs are held back, if any are.

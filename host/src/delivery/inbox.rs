@@ -236,7 +236,7 @@ impl<F: Feed> Source for Inbox<F> {
 
     fn report(&self, health: &mut Health) {
         self.feed.report(health);
-        health.spool_bytes = self.store.size();
+        (health.spool_bytes, health.spool_limit_bytes) = (self.store.size(), self.spool_max_bytes);
         health.waiting.extend(self.disk_failure.iter().map(|(_, reason)| reason.clone()));
         if self.spool_max_bytes > 0 && self.is_full() {
             health.waiting.push(FULL.into());

@@ -4,8 +4,10 @@
 //! through the traits in [`ports`], so a test can replay any schedule of faults from a seed.
 
 mod backoff;
+mod census;
 mod dead_letters;
 mod inbox;
+mod job;
 mod ledger;
 mod outbox;
 pub mod ports;
@@ -15,12 +17,14 @@ mod turn;
 use std::hash::BuildHasher;
 
 pub use backoff::Backoff;
+pub use census::{Census, Reason};
 pub use dead_letters::{DeadLetters, Replayed};
 pub use inbox::Inbox;
+pub use job::{Done, Job};
 pub use ledger::{Entry, Ledger, Parcel, Tally};
 use mqferry_plugin_api::batch::Message;
 pub use outbox::Outbox;
-pub use scheduler::{Done, Job, Policy, Scheduler};
+pub use scheduler::{Policy, Scheduler};
 pub use turn::Turn;
 
 /// What order is kept within: an MQTT topic or a Kafka partition. One topic's partitions are consecutive numbers.

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashSet;
+use mqferry_plugin_api::Error;
 use mqferry_plugin_api::batch::{Batch, Message};
 
 use super::{Done, Job, Lane, Parcel, Turn};
@@ -39,6 +41,7 @@ pub struct Health {
     pub mqtt_connected: Option<bool>,
     pub kafka_connected: Option<bool>,
     pub spool_bytes: u64,
+    pub spool_limit_bytes: u64,
     /// Records in Kafka that are not delivered yet.
     pub lag: Option<u64>,
 }
@@ -115,6 +118,13 @@ pub trait Crew {
     fn finished(&mut self, turn: &mut Turn) -> Option<(usize, Vec<Done>)>;
     /// Whether the destination topic may depend on the message.
     fn computes_topics(&self) -> bool;
+}
+
+/// Watches what a transformer makes of its inputs.
+pub trait Tap: Send {
+    fn is_closed(&self) -> bool;
+    fn is_hungry(&mut self, now: Instant) -> bool;
+    fn offer(&mut self, input: &Message<'_>, outputs: &mut dyn Iterator<Item = Message<'_>>, error: Option<&Error>);
 }
 
 /// A place in a store. Positions only grow, and their difference is a size in bytes.

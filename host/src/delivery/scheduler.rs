@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use mqferry_plugin_api::batch::{Batch, Message};
+use mqferry_plugin_api::batch::Message;
 use mqferry_plugin_api::{Error, ErrorKind};
 
+use super::job::{Done, Job, Task};
+use super::ports::Tap;
 use super::{Backoff, DeadLetters, Entry, Lane, Ledger, Parcel, Turn, lane_of, origin_of};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -33,63 +34,6 @@ impl Policy {
         }
         let interval = input.expiry_seconds.filter(|interval| age.as_secs() > u64::from(*interval))?;
         Some(format!("it expired: it waited {} s, and its message expiry interval was {interval} s", age.as_secs()))
-    }
-}
-
-/// Inputs to transform, in order.
-pub struct Job(Vec<Task>);
-
-struct Task {
-    batch: Arc<Batch>,
-    picks: Vec<u32>,
-    retried: &'static [ErrorKind],
-}
-
-/// The result for one batch of a job.
-pub struct Done {
-    outputs: Batch,
-    /// How many of the picks succeeded or failed for good.
-    finished: usize,
-    failed: Vec<(u32, Error)>,
-    /// Why the next pick is to be tried again.
-    retry: Option<Error>,
-}
-
-impl Job {
-    /// Calls `transform` until the job is done, an input is to be retried, or `out_of_time` says so. `transform`
-    /// answers how many picks succeeded, and why the next did not.
-    pub fn run(
-        self,
-        mut transform: impl FnMut(&Batch, &[u32], &mut Batch) -> (usize, Option<Error>),
-        mut out_of_time: impl FnMut() -> bool,
-    ) -> Vec<Done> {
-        let mut results = Vec::with_capacity(self.0.len());
-        // Calls start small, so that a slow transformer comes back soon, and grow, so that a fast one is called rarely.
-        let mut step = 1;
-        for Task { batch, picks, retried } in self.0 {
-            let outputs = Batch::with_capacity(picks.len(), 0);
-            let mut done = Done { outputs, finished: 0, failed: Vec::new(), retry: None };
-            let mut cut_short = false;
-            while done.finished < picks.len() && !cut_short {
-                let next = &picks[done.finished..picks.len().min(done.finished + step)];
-                let (succeeded, error) = transform(&batch, next, &mut done.outputs);
-                done.finished += succeeded;
-                match error {
-                    Some(error) if retried.contains(&error.kind()) => done.retry = Some(error),
-                    Some(error) => {
-                        done.failed.push((picks[done.finished], error));
-                        done.finished += 1;
-                    }
-                    None => step = (step * 4).min(256),
-                }
-                cut_short = done.retry.is_some() || out_of_time();
-            }
-            results.push(done);
-            if cut_short {
-                break;
-            }
-        }
-        results
     }
 }
 
@@ -122,12 +66,21 @@ pub struct Scheduler {
     retries: BTreeSet<(Instant, Lane)>,
     holds_changed: bool,
     queued: usize,
+    pub taps: Vec<Box<dyn Tap>>,
 }
 
 impl Scheduler {
     pub fn new(policy: Policy) -> Self {
         let shards = std::iter::repeat_with(Shard::default).take(policy.concurrency).collect();
-        Self { policy, shards, holds: HashMap::default(), retries: BTreeSet::new(), holds_changed: false, queued: 0 }
+        Self {
+            policy,
+            shards,
+            holds: HashMap::default(),
+            retries: BTreeSet::new(),
+            holds_changed: false,
+            queued: 0,
+            taps: Vec::new(),
+        }
     }
 
     fn shard_of(&self, lane: Lane) -> usize {
@@ -264,6 +217,8 @@ impl Scheduler {
         let mut works = std::mem::take(&mut self.shards[shard].running);
         let mut recovered = Vec::new();
         for (work, done) in works.iter_mut().zip(results) {
+            self.taps.retain(|tap| !tap.is_closed());
+            self.taps.iter_mut().for_each(|tap| done.show(&work.entry.batch, &work.picks, &mut **tap, turn.now));
             ledger.add_outputs(&work.entry, done.outputs, parcels);
             let mut failed = done.failed.into_iter().peekable();
             for input in work.picks.drain(..done.finished) {

@@ -37,7 +37,7 @@ impl Scratch {
         })?;
         let scratch = Self { home, after_crash };
         fs::write(data.join("pid"), pid)?;
-        fs::write(data.join(DEV_CONFIG), include_str!("starter.xml"))?;
+        fs::write(data.join(DEV_CONFIG), crate::cli::init::STARTER_CONFIG)?;
         Ok(scratch)
     }
 

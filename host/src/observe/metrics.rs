@@ -143,6 +143,7 @@ impl Metrics {
         let now = Registry::new();
         let gauge = |name, help, labels: &[&str]| register(&now, IntGaugeVec::new(Opts::new(name, help), labels));
         let spool = gauge("mqferry_spool_bytes", "The size of a route's spool", &["route"])?;
+        let spool_limit = gauge("mqferry_spool_limit_bytes", "The most that a route may spool", &["route"])?;
         let dead_letters = gauge("mqferry_dead_letters", "The dead letters that a route keeps", &["route"])?;
         let lag =
             gauge("mqferry_consumer_lag", "Records in this instance's partitions that are not delivered", &["route"])?;
@@ -155,6 +156,7 @@ impl Metrics {
         for route in &status.routes {
             let id = route.route.as_str();
             spool.with_label_values(&[id]).set(route.spool_bytes as i64);
+            spool_limit.with_label_values(&[id]).set(route.spool_limit_bytes as i64);
             dead_letters.with_label_values(&[id]).set(route.dead_letters as i64);
             route.lag.iter().for_each(|records| lag.with_label_values(&[id]).set(*records as i64));
             for (broker, is_up) in [("mqtt", route.mqtt_connected), ("kafka", route.kafka_connected)] {
@@ -200,7 +202,7 @@ pub struct RouteMetrics {
     pub delivered: IntCounter,
     pub failed: IntCounter,
     pub retried: IntCounter,
-    latency: Histogram,
+    pub latency: Histogram,
     hivemq: Vec<HiveMqCounter>,
 }
 

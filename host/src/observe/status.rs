@@ -1,6 +1,8 @@
-//! The state of the bridge, as `status`, `/readyz` and `/metrics` show it.
+//! The state of the bridge, as `status`, the dashboard, `/readyz` and `/metrics` show it.
 
 use serde::{Deserialize, Serialize};
+
+use crate::delivery::Reason;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,14 +44,57 @@ pub struct RouteStatus {
     pub retried: u64,
     pub dead_letters: u64,
     pub spool_bytes: u64,
+    pub spool_limit_bytes: u64,
     pub lag: Option<u64>,
     pub mqtt_connected: Option<bool>,
     pub kafka_connected: Option<bool>,
+    pub source: Option<End>,
+    pub destination: Option<End>,
+    pub dead_letter_reasons: Vec<Reason>,
+    /// Of the batches that have settled.
+    pub latency_seconds_sum: f64,
+    pub latency_count: u64,
+}
+
+/// Where a route reads or writes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    /// `mqtt` or `kafka`.
+    pub protocol: String,
+    /// The broker's address, or the cluster's id.
+    pub place: String,
+    /// Topics, filters or patterns. A destination has none if they depend on the message.
+    pub topics: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Library {
+    pub file: String,
+    pub version: String,
+    pub exports: Vec<String>,
+}
+
+/// The result of the last change of the config or of a plugin.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reload {
+    pub succeeded: bool,
+    pub epoch_millis: i64,
+    pub text: String,
+}
+
+impl Reload {
+    pub fn now(succeeded: bool, text: String) -> Self {
+        Self { succeeded, epoch_millis: mqferry_plugin_api::batch::epoch_millis(), text }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
+    pub version: String,
+    pub instance: String,
     pub enabled: bool,
+    pub plugins: Vec<Library>,
+    pub last_reload: Reload,
     pub routes: Vec<RouteStatus>,
     /// An invalid edit of the config, and plugin files that were refused.
     pub problems: Vec<String>,

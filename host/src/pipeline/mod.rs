@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use crew::{Staff, Transform};
 
-use crate::delivery::ports::{Crew, Health, Sink, Source, Stop, Verdict};
+use crate::delivery::ports::{Crew, Health, Sink, Source, Stop, Tap, Verdict};
 use crate::delivery::{DeadLetters, Ledger, Outbox, Parcel, Policy, Scheduler, Turn};
 
 /// How long a swap waits for a call to return before it leaves that call behind.
@@ -94,6 +94,10 @@ impl Pipeline {
     /// Replaces or removes the transformer, between two jobs.
     pub fn swap(&mut self, crew: Option<Box<dyn Crew>>) {
         self.next_crew = Some(crew);
+    }
+
+    pub fn add_tap(&mut self, tap: Box<dyn Tap>) {
+        self.scheduler.taps.push(tap);
     }
 
     pub fn set_enabled(&mut self, enabled: bool, now: Instant) {

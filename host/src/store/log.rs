@@ -10,6 +10,7 @@ use mqferry_plugin_api::batch::{Batch, Message};
 
 use super::record;
 use super::segment::Segment;
+use crate::delivery::Census;
 use crate::delivery::ports::{Failure, Position, Store};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
@@ -105,13 +106,13 @@ impl Log {
         result
     }
 
-    pub fn count(&mut self) -> io::Result<u64> {
-        let mut count = 0;
-        self.scan(|_, _| {
-            count += 1;
+    pub fn census(&mut self) -> io::Result<Census> {
+        let mut census = Census::default();
+        self.scan(|_, failure| {
+            census.add(failure.map_or("", |failure| failure.reason));
             Ok(())
         })?;
-        Ok(count)
+        Ok(census)
     }
 
     fn write_staged(&mut self) -> io::Result<()> {

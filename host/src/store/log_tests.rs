@@ -63,7 +63,7 @@ fn format_version_1_keeps_every_field() {
     assert_eq!(written.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), VERSION_1);
 
     let mut log = Log::open(folder.path()).unwrap();
-    assert_eq!(log.count().unwrap(), 1);
+    assert_eq!(log.census().unwrap().count, 1);
     log.scan(|read, why| {
         assert_eq!((*read, why), (message, failure));
         Ok(())

@@ -42,7 +42,7 @@ impl RouteFolder {
     /// For a route that does not run. Answers how many they were.
     pub fn purge_dead_letters(&self) -> std::io::Result<u64> {
         let mut letters = Log::open(&self.dead_letters())?;
-        let count = letters.count()?;
+        let count = letters.census()?.count;
         letters.release(letters.end());
         Ok(count)
     }

@@ -25,7 +25,7 @@ pub fn fingerprint(files: &[PathBuf]) -> Vec<Option<[i64; 4]>> {
 /// `files` are those that the running config was read from.
 pub fn watch_config(home: Home, mut files: Vec<PathBuf>, bridge: Handle) -> io::Result<Nudge> {
     let (nudge, nudges) = Nudge::new();
-    let (mut seen, mut was_enabled, mut is_invalid) = (Vec::new(), None, false);
+    let (mut seen, mut was_enabled) = (Vec::new(), None);
     watch::spawn((nudge.clone(), nudges), move |force| {
         let is_enabled = toggle::is_enabled(&home);
         if was_enabled.replace(is_enabled) != Some(is_enabled) {
@@ -33,14 +33,12 @@ pub fn watch_config(home: Home, mut files: Vec<PathBuf>, bridge: Handle) -> io::
         }
         let look = |files: &[PathBuf]| fingerprint(&[files, &[home.config_file()]].concat());
         let now = look(&files);
-        // An invalid config is read again, since the cure may be a file that it names and that is not there yet.
-        if force || now != seen || is_invalid {
+        if force || now != seen {
             std::thread::sleep(watch::QUIET / 2);
             let loaded = config::load(&home);
             // If a writer was at work, its next event brings us back.
             if look(&files) == now {
-                is_invalid = loaded.is_err();
-                loaded.iter().for_each(|loaded| files.clone_from(&loaded.files));
+                files.clone_from(loaded.as_ref().map_or_else(|report| &report.files, |loaded| &loaded.files));
                 seen = now;
                 bridge.send(Event::Config(loaded, force))?;
             }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Receiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::runner::Command;
 use super::{Event, Supervisor};
+use crate::config::Sink;
 use crate::delivery::Replayed;
 use crate::observe::status::Status;
+use crate::observe::tap::{Sampler, Wish};
 
 /// A route that takes longer to answer is reported as busy.
 const REPORT_PATIENCE: Duration = Duration::from_secs(2);
@@ -72,13 +74,10 @@ impl Handle {
 
     pub async fn replay(&self, route: String) -> Result<Replayed, String> {
         let (answer, replayed) = oneshot::channel();
-        let start = self.call(move |supervisor| match supervisor.slots.get(&route) {
-            None => Err(format!("the config has no route {route:?}")),
-            Some(_) if !supervisor.is_enabled => Err("the bridge is disabled; run `mqferry enable` first".into()),
-            Some(slot) if !slot.can_forward() => {
-                Err(format!("the route {route:?} has no transformer; see `mqferry status`"))
-            }
-            Some(slot) => {
+        let start = self.call(move |supervisor| match supervisor.slot(&route)? {
+            _ if !supervisor.is_enabled => Err("the bridge is disabled; run `mqferry enable` first".into()),
+            slot if !slot.can_forward() => Err(format!("the route {route:?} has no transformer; see `mqferry status`")),
+            slot => {
                 slot.send(Command::Replay(answer));
                 Ok(())
             }
@@ -96,6 +95,16 @@ impl Handle {
             });
         start.await?;
         purged.await.map_err(|_| STOPPED)?
+    }
+
+    pub async fn tap(&self, wish: Wish) -> Result<Receiver<serde_json::Value>, String> {
+        let start = self.call(move |supervisor| {
+            let slot = supervisor.slot(&wish.route)?;
+            let (sampler, samples) = Sampler::new(&wish, matches!(slot.plan.route.sink, Sink::Kafka(_)));
+            slot.send(Command::Tap(Box::new(sampler)));
+            Ok(samples)
+        });
+        start.await?
     }
 
     /// Returns once the spools are delivered and the sessions ended. The process then exits.

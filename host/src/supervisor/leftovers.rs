@@ -61,7 +61,7 @@ impl Leftovers {
     fn count(&mut self, id: &str) {
         let folder = RouteFolder::new(&self.data, id);
         let counts = Log::open(&folder.spool())
-            .and_then(|spool| Ok((spool.size(), Log::open(&folder.dead_letters())?.count()?)));
+            .and_then(|spool| Ok((spool.size(), Log::open(&folder.dead_letters())?.census()?.count)));
         let reason = match &counts {
             Ok((0, 0)) => return drop(self.stored.remove(id)),
             Ok((bytes, letters)) => format!(

@@ -40,7 +40,7 @@ use crate::loader::Catalog;
 use crate::mqtt::LoopGuard;
 use crate::observe::log::route_span;
 use crate::observe::metrics::Metrics;
-use crate::observe::status::Status;
+use crate::observe::status::{Library, Reload, Status};
 use crate::store::RouteFolder;
 
 const RESTART_DELAY: Duration = Duration::from_secs(2);
@@ -73,6 +73,7 @@ struct Supervisor {
     config: Option<Config>,
     /// Why the config on disk is not the one in effect.
     config_problem: Option<String>,
+    last_reload: Reload,
     broker: Arc<MqttBroker>,
     plans: BTreeMap<String, Plan>,
     slots: BTreeMap<String, Slot>,
@@ -102,6 +103,7 @@ impl Supervisor {
                 let problem =
                     format!("the config on disk is invalid, so the old one stays in effect: {}", report.brief());
                 if self.config_problem.replace(problem.clone()) != Some(problem) || was_asked {
+                    self.last_reload = Reload::now(false, report.brief());
                     tracing::error!("the config on disk is invalid, so the old one stays in effect:\n{report}");
                 }
             }
@@ -110,16 +112,18 @@ impl Supervisor {
             Event::Plugins { reloaded } => {
                 let (problems, known) =
                     (self.catalog.lock().problems(), self.plugin_problems.take().unwrap_or_default());
-                problems
-                    .iter()
-                    .filter(|problem| !known.contains(problem))
-                    .for_each(|problem| tracing::warn!("{problem}"));
+                for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+                    tracing::warn!("{problem}");
+                    self.last_reload = Reload::now(false, problem.clone());
+                }
                 self.plugin_problems = Some(problems);
                 self.era += u64::from(reloaded);
                 self.is_reloading &= !reloaded;
             }
             Event::Built { route, number, instance } => {
-                self.slots.get_mut(&route).map_or((), |slot| slot.built(number, instance))
+                if let Some(news) = self.slots.get_mut(&route).and_then(|slot| slot.built(number, instance)) {
+                    self.last_reload = news;
+                }
             }
             Event::Stopped { route, error } => self.stopped(&route, error),
             Event::Call(call) => call(self),
@@ -131,17 +135,14 @@ impl Supervisor {
         let was_invalid = self.config_problem.take().is_some();
         if self.config.as_ref() == Some(&config) {
             if was_asked || was_invalid {
-                tracing::info!("reloaded the config: nothing has changed");
+                self.announce("reloaded the config: nothing has changed".into());
             }
             return;
         }
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let verb = if self.config.is_some() { "reloaded" } else { "loaded" };
-        tracing::info!(
-            "{verb} {}: {}",
-            self.home.config_file().display(),
-            config::counted(config.routes.len(), "route")
-        );
+        let routes = config::counted(config.routes.len(), "route");
+        self.announce(format!("{verb} {}: {routes}", self.home.config_file().display()));
         self.broker = Arc::new(config.mqtt.clone());
         // Before any route subscribes to a new filter, the publishers must know it.
         self.guard.send_replace(Arc::new(loop_guard(&config, &self.instance_id)));
@@ -162,6 +163,11 @@ impl Supervisor {
                 .iter()
                 .for_each(|id| self.leftovers.adopt(id, &self.broker, &self.plans));
         }
+    }
+
+    fn announce(&mut self, reload: String) {
+        tracing::info!("{reload}");
+        self.last_reload = Reload::now(true, reload);
     }
 
     fn toggle(&mut self, enabled: bool) {
@@ -302,6 +308,11 @@ impl Supervisor {
         }
     }
 
+    fn slot(&self, id: &str) -> Result<&Slot, String> {
+        let known = || Vec::from_iter(self.slots.keys().map(String::as_str)).join(", ");
+        self.slots.get(id).ok_or_else(|| format!("the config has no route {id:?}; it has: {}", known()))
+    }
+
     fn is_unsettled(&self) -> bool {
         self.ending.is_some() || self.slots.values().any(Slot::is_unsettled)
     }
@@ -314,7 +325,24 @@ impl Supervisor {
     /// All but the routes that run.
     fn status_of_the_rest(&self) -> Status {
         let problems = self.config_problem.iter().chain(self.plugin_problems.iter().flatten()).cloned().collect();
-        Status { enabled: self.is_enabled, routes: self.leftovers.statuses().collect(), problems }
+        let mut libraries = BTreeMap::new();
+        for plugin in self.catalog.lock().plugins() {
+            let (file, version) = (plugin.file.display().to_string(), plugin.version.clone());
+            libraries
+                .entry(file.clone())
+                .or_insert(Library { file, version, exports: Vec::new() })
+                .exports
+                .push(plugin.name().into());
+        }
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            instance: self.instance_id.clone(),
+            enabled: self.is_enabled,
+            plugins: libraries.into_values().collect(),
+            last_reload: self.last_reload.clone(),
+            routes: self.leftovers.statuses().collect(),
+            problems,
+        }
     }
 }
 

@@ -104,6 +104,7 @@ async fn supervise(home: &Home, mut options: Options, retire: bool) -> Result<()
         metrics,
         config: None,
         config_problem: None,
+        last_reload: Default::default(),
         broker: Arc::default(),
         plans: Default::default(),
         slots: Default::default(),

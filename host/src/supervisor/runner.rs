@@ -13,8 +13,8 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Event, Handle};
 use crate::config::{self, MqttBroker, OnFailure, Route};
-use crate::delivery::ports::{Health, Sink, Source, Stop};
-use crate::delivery::{DeadLetters, Inbox, Policy, Replayed, Turn};
+use crate::delivery::ports::{Health, Sink, Source, Stop, Tap};
+use crate::delivery::{Census, DeadLetters, Inbox, Policy, Replayed, Turn};
 use crate::kafka::{KafkaReader, KafkaWriter};
 use crate::mqtt::{LoopGuard, Publisher, Subscriber};
 use crate::observe::log::route_span;
@@ -33,6 +33,14 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The destination topics, where they do not depend on the message.
+    pub fn fixed_topics(&self) -> Vec<&str> {
+        match &self.route.logic.transform {
+            config::Transform::Mapping(mapping) => mapping.fixed_topics().unwrap_or_default(),
+            config::Transform::Plugin(_) => Vec::new(),
+        }
+    }
+
     /// Whether the route can go on under `other` with its connections as they are.
     pub fn fits(&self, other: &Self) -> bool {
         let (source, sink) = (&self.route.source, &self.route.sink);
@@ -50,7 +58,7 @@ impl Plan {
 pub struct Report {
     pub health: Health,
     pub stuck_for: Option<Duration>,
-    pub dead_letters: u64,
+    pub dead_letters: Census,
 }
 
 pub enum Command {
@@ -61,6 +69,7 @@ pub enum Command {
     Report(oneshot::Sender<Report>),
     Replay(oneshot::Sender<Result<Replayed, String>>),
     Purge(oneshot::Sender<Result<u64, String>>),
+    Tap(Box<dyn Tap>),
     Stop(Stop),
 }
 
@@ -97,7 +106,7 @@ impl Runner {
         let policy =
             Policy { retry_by_default: route.on_failure == OnFailure::Retry, max_age, concurrency: route.concurrency };
         let mut letters = Log::open(&self.folder.dead_letters())?;
-        let count = letters.count()?;
+        let census = letters.census()?;
         let source: Box<dyn Source> = match &route.source {
             config::Source::Mqtt(source) => {
                 let (spool, guard) = (Log::open(&self.folder.spool())?, self.guard.borrow().clone());
@@ -112,18 +121,16 @@ impl Runner {
             }
             config::Source::Kafka(source) => Box::new(KafkaReader::new(source, self.folder.positions())?),
         };
-        let sink: Box<dyn Sink> = match (&route.sink, &route.logic.transform) {
-            (config::Sink::Kafka(sink), transform) => {
-                let topics =
-                    if let config::Transform::Mapping(mapping) = transform { mapping.fixed_topics() } else { None };
-                Box::new(KafkaWriter::new(sink, &topics.unwrap_or_default()).map_err(io::Error::other)?)
+        let sink: Box<dyn Sink> = match &route.sink {
+            config::Sink::Kafka(sink) => {
+                Box::new(KafkaWriter::new(sink, &self.plan.fixed_topics()).map_err(io::Error::other)?)
             }
-            (config::Sink::Mqtt(sink), _) => {
+            config::Sink::Mqtt(sink) => {
                 let client_id = (client_id.clone(), route.mqtt_client_id.is_some());
                 Box::new(Publisher::new(broker.clone(), client_id, sink, policy, self.guard.clone()))
             }
         };
-        let dead_letters = DeadLetters::new(Box::new(letters), count, self.plan.dead_letters_max_bytes);
+        let dead_letters = DeadLetters::new(Box::new(letters), census, self.plan.dead_letters_max_bytes);
         Ok(Pipeline::new(source, sink, dead_letters, policy, Memory::DEFAULT))
     }
 
@@ -174,13 +181,14 @@ impl Running {
             Command::Sync(done) => self.syncs.push(done),
             Command::Report(answer) => {
                 let (health, stuck_for) = (pipeline.health(), pipeline.stuck_for(turn));
-                let _ = answer.send(Report { health, stuck_for, dead_letters: pipeline.dead_letters.count() });
+                let _ = answer.send(Report { health, stuck_for, dead_letters: pipeline.dead_letters.census().clone() });
             }
             Command::Replay(answer) => match pipeline.dead_letters.start_replay() {
                 Ok(()) => self.replay = Some(answer),
                 Err(reason) => drop(answer.send(Err(reason.into()))),
             },
             Command::Purge(answer) => drop(answer.send(pipeline.dead_letters.purge().map_err(String::from))),
+            Command::Tap(tap) => pipeline.add_tap(tap),
             Command::Stop(stop) => pipeline.stop(stop, turn.now),
         }
     }

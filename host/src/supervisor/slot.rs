@@ -1,5 +1,7 @@
 //! The supervisor's view of one route: its thread, and which logic it runs or waits for.
 
+mod status;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,15 +10,15 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::crash::{self, Crashes};
 use super::instance::{Instance, Plugins};
-use super::runner::{Command, Plan, Report};
+use super::runner::{Command, Plan};
 use super::services::Services;
 use super::{Event, Handle};
-use crate::config::{Logic, Transform, direction};
+use crate::config::{Logic, Transform};
 use crate::delivery::Backoff;
 use crate::loader::Catalog;
 use crate::observe::log::route_span;
 use crate::observe::metrics::RouteMetrics;
-use crate::observe::status::{RouteStatus, State};
+use crate::observe::status::Reload;
 
 const LONGEST_INIT_RETRY: Duration = Duration::from_secs(10);
 
@@ -198,85 +200,23 @@ impl Slot {
         self.note = Some(note);
     }
 
-    pub fn built(&mut self, number: u64, instance: Result<Arc<Instance>, String>) {
-        let Some(wanted) = self.wanted.as_mut().filter(|wanted| wanted.number == number) else { return };
+    /// Answers with the news, if a plugin was tried.
+    pub fn built(&mut self, number: u64, instance: Result<Arc<Instance>, String>) -> Option<Reload> {
+        let (id, wanted) = (self.plan.route.id.clone(), self.wanted.as_mut().filter(|wanted| wanted.number == number)?);
         match instance {
             Ok(instance) => {
-                if wanted.recipe.plugins.iter().next().is_some() {
-                    let (span, plugins) = (route_span(&self.plan.route.id), describe(&wanted.recipe.plugins));
-                    tracing::info!(parent: &span, "now running {plugins}");
-                }
+                let running = wanted.recipe.plugins.iter().next().map(|_| describe(&wanted.recipe.plugins));
                 (wanted.build, self.active, self.note) = (Build::Done, Some(wanted.recipe.clone()), None);
                 self.send(Command::Swap(Some(instance)));
+                let running = running?;
+                tracing::info!(parent: &route_span(&id), "now running {running}");
+                Some(Reload::now(true, format!("{id} now runs {running}")))
             }
             Err(reason) => {
                 wanted.build = Build::Failed { retry_at: Instant::now() + wanted.backoff.next(LONGEST_INIT_RETRY) };
                 self.set_note(&reason);
+                Some(Reload::now(false, format!("{id}: {reason}")))
             }
-        }
-    }
-
-    /// What is known without asking the route's thread, and a function that adds its answer.
-    pub fn status(&self, is_enabled: bool) -> impl FnOnce(Option<Report>) -> RouteStatus + use<> {
-        let plugin = self.active.as_ref().and_then(|active| active.plugins.iter().next());
-        let known = RouteStatus {
-            route: self.plan.route.id.clone(),
-            direction: Some(direction(self.plan.route.kind()).into()),
-            transformer: names(&self.plan.route.logic)[0].map(String::from),
-            plugin_file: plugin.map(|plugin| plugin.file.display().to_string()),
-            plugin_version: plugin.map(|plugin| plugin.version.clone()),
-            ..RouteStatus::default()
-        };
-        let (note, failure) = (self.note.clone(), self.failure.clone().map(|failure| failure.0));
-        let (running, is_stopping) = (self.active.as_ref().map(|active| describe(&active.plugins)), self.is_stopping);
-        let metrics = self.metrics.clone();
-        move |report| {
-            let Report { health, stuck_for, dead_letters } = report.unwrap_or_else(|| Report::absent(failure));
-            let stuck = stuck_for
-                .zip(running.as_ref())
-                .map(|(time, who)| format!("{who} has not returned for {} s", time.as_secs()));
-            let is_loading = running.is_none() && note.is_none();
-            let has_trouble = !health.waiting.is_empty() || !health.unready.is_empty() && !health.starting;
-            let state = match () {
-                () if !is_enabled => State::Disabled,
-                () if stuck.is_some() => State::Stuck,
-                () if has_trouble || running.is_none() && !is_loading => State::Waiting,
-                () if health.starting || is_loading || is_stopping => State::Starting,
-                () => State::Running,
-            };
-            let ready = health.unready.is_empty() && running.is_some() && !is_stopping;
-            let phases = [(is_loading, "loading its transformer"), (is_stopping, "stopping")];
-            let phases = phases.into_iter().filter(|phase| phase.0).map(|phase| phase.1.to_owned());
-            let mut reasons: Vec<_> =
-                stuck.into_iter().chain(note).chain(health.unready).chain(health.waiting).chain(phases).collect();
-            reasons.dedup();
-            RouteStatus {
-                state,
-                reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
-                ready,
-                received: metrics.received.get(),
-                delivered: metrics.delivered.get(),
-                failed: metrics.failed.get(),
-                retried: metrics.retried.get(),
-                dead_letters,
-                spool_bytes: health.spool_bytes,
-                lag: health.lag,
-                mqtt_connected: health.mqtt_connected,
-                kafka_connected: health.kafka_connected,
-                ..known
-            }
-        }
-    }
-}
-
-impl Report {
-    fn absent(failure: Option<String>) -> Self {
-        let starting = failure.is_none();
-        let unready = vec![failure.unwrap_or_else(|| "busy with its data folder".into())];
-        Self {
-            health: crate::delivery::ports::Health { unready, starting, ..Default::default() },
-            stuck_for: None,
-            dead_letters: 0,
         }
     }
 }

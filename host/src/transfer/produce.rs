@@ -56,7 +56,7 @@ pub fn run(job: &Job) -> Result<String> {
     let (bar, ending) = (progress_bar(size), Rc::<RefCell<Ending>>::default());
     let feed =
         Feed::start(bar.wrap_read(bytes), job.format, checker(job), job.topic.clone(), ending.clone(), thread_waker());
-    let refusals = DeadLetters::new(Box::new(Refusals(ending.clone())), 0, u64::MAX);
+    let refusals = DeadLetters::new(Box::new(Refusals(ending.clone())), Default::default(), u64::MAX);
     let policy = Policy { retry_by_default: false, max_age: None, concurrency: 1 };
     let memory = Memory { flowing: job.queue_bytes, holding: job.queue_bytes };
     let mut pipeline = Pipeline::new(Box::new(feed), Box::new(writer), refusals, policy, memory);

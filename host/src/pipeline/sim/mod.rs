@@ -33,7 +33,8 @@ impl Run {
         let (world, (unanswered, recalled)) = (self.world.clone(), Default::default());
         let sink = Box::new(Destination { world, queues_by_lane: self.from_kafka, unanswered, recalled });
         let policy = Policy { retry_by_default: self.from_kafka, max_age: None, concurrency: self.concurrency };
-        let mut pipeline = Pipeline::new(source, sink, DeadLetters::new(drive(1), 0, u64::MAX), policy, MEMORY);
+        let mut pipeline =
+            Pipeline::new(source, sink, DeadLetters::new(drive(1), Default::default(), u64::MAX), policy, MEMORY);
         self.swap(&mut pipeline);
         pipeline
     }

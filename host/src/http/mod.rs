@@ -2,21 +2,36 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
 use tokio::net::TcpListener;
 
 use crate::observe::metrics::Metrics;
 use crate::supervisor::Handle;
 
+/// Answers hold text from messages and plugins, which no browser may run.
+const GUARDS: [(header::HeaderName, &str); 2] = [
+    (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src data:"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+];
+
 type Shared = State<(Handle, Arc<Metrics>)>;
 
 pub async fn serve(listener: TcpListener, bridge: Handle, metrics: Arc<Metrics>) {
-    let routes =
-        Router::new().route("/metrics", get(scrape)).route("/readyz", get(readiness)).route("/healthz", get(liveness));
+    let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let routes = Router::new()
+        .route("/", asset("text/html; charset=utf-8", include_str!("dashboard.html")))
+        .route("/dashboard.css", asset("text/css; charset=utf-8", include_str!("dashboard.css")))
+        .route("/dashboard.js", asset("text/javascript; charset=utf-8", include_str!("dashboard.js")))
+        .route("/status.json", get(async |State((bridge, _)): Shared| Json(bridge.status().await)))
+        .route("/metrics", get(scrape))
+        .route("/readyz", get(readiness))
+        .route("/healthz", get(liveness))
+        .layer(map_response(async |response: Response| (GUARDS, response)));
     if let Err(error) = axum::serve(listener, routes.with_state((bridge, metrics))).await {
         tracing::error!("HTTP has stopped: {error}");
     }
