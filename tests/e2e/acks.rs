@@ -198,3 +198,25 @@ fn a_record_that_kafka_took_but_did_not_confirm_is_sent_again_in_order() {
     // Kafka would drop the repeats by their sequence numbers, which the mock does not check.
     assert_eq!(rig.kafka.reader("out").tally(200).but_for_repeats(), Tally::PERFECT);
 }
+
+#[test]
+fn kafka_clients_wait_for_all_replicas_and_read_only_what_is_committed_unless_told_otherwise() {
+    let rig = Rig::new(TwoWay::TOPICS);
+    // The mock has one replica and no transactions, so the clients are asked for their settings.
+    let settings_with = |up: Route| {
+        let config = rig.config(&[up, Route::down("down", "in", "down")]).property("debug", "conf");
+        let mut bridge = Bridge::new(Home::new(config));
+        bridge.launch_command(&mut bridge.command(&["run", "--http", "127.0.0.1:0", "--log-level", "debug"]));
+        bridge.wait_until_ready();
+        rig.client().publish("t", "x");
+        bridge.wait_for_route("up", |route| route.out == 1);
+        bridge.wait_for_log(&["isolation.level = read_committed"]);
+        let is_idempotent = !bridge.log_lines(&["enable.idempotence = true"]).is_empty();
+        let acks = bridge.wait_for_log(&["request.required.acks = "]).rsplit(' ').next().unwrap().to_owned();
+        bridge.stop();
+        (acks, is_idempotent)
+    };
+    let up = Route::up("up", "t", "out");
+    assert_eq!(settings_with(up.clone()), ("-1".into(), true));
+    assert_eq!(settings_with(up.with("kafka-acks", "ONE")), ("1".into(), false));
+}

@@ -54,6 +54,11 @@ fn after_two_segfaults_a_route_waits_for_a_new_plugin_while_the_others_carry_on(
 }
 
 #[test]
+fn after_two_calls_of_exit_a_route_waits_for_a_new_plugin_while_the_others_carry_on() {
+    a_fixed_plugin_delivers_what_waited_after("exit");
+}
+
+#[test]
 fn after_two_stack_overflows_a_route_waits_for_a_new_plugin_while_the_others_carry_on() {
     a_fixed_plugin_delivers_what_waited_after("overflow");
 }

@@ -1,6 +1,7 @@
 //! Messages cross, through mappings and plugins, and the bridge says what it does.
 
 use std::fs;
+use std::time::Instant;
 
 use crate::support::*;
 
@@ -181,4 +182,24 @@ fn http_shows_no_payload_and_no_secret() {
         assert!(!bridge.get(page).1.contains("secret-"), "{page}");
     }
     assert!(!bridge.log().contains("secret-"));
+}
+
+#[test]
+fn several_connections_keep_each_partitions_order() {
+    let rig = Rig::new(&["in"]);
+    let network = Proxy::to(rig.mqtt.port());
+    let route = Route::down("down", "in", "down").with("connections", 3);
+    let (_bridge, client) = (Bridge::run(&Config::new(network.port(), &rig.kafka, &[route])), rig.subscriber("down"));
+    rig.kafka.produce_numbers("in", 0..3000);
+    assert_eq!((client.tally(3000), network.connections()), (Tally::PERFECT, 3));
+}
+
+#[test]
+fn max_rate_spaces_the_publishes() {
+    let rig = Rig::new(&["in"]);
+    let _bridge = rig.run(&[Route::down("down", "in", "down").with("max-rate", 20)]);
+    let (client, start) = (rig.subscriber("down"), Instant::now());
+    rig.kafka.produce_numbers("in", 0..31);
+    assert_eq!(client.tally(31), Tally::PERFECT);
+    assert!(start.elapsed().as_millis() >= 1450, "{:?}", start.elapsed());
 }

@@ -161,13 +161,12 @@ fn while_the_disk_takes_no_more_nothing_is_acknowledged() {
     let (kafka, broker) = (Kafka::mock(&["out"]), ScriptedBroker::start());
     let (mut bridge, mut mqtt) = broker.serve(&broker.config(&kafka, &up()), 1);
     // A limit on file sizes stands in for a full disk: a write past it fails halfway.
+    let id = bridge.process().id() as i32;
     let limit_files = |bytes| {
         let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
         // SAFETY: the limit outlives the call, and the old one is not asked for.
-        assert_eq!(
-            unsafe { libc::prlimit(bridge.process().id() as i32, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) },
-            0
-        );
+        let result = unsafe { libc::prlimit(id, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) };
+        assert_eq!(result, 0);
     };
     kafka.down();
     limit_files(64 << 10);

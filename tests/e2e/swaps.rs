@@ -81,6 +81,19 @@ fn the_old_version_runs_until_a_library_that_is_overwritten_in_halves_is_whole()
 }
 
 #[test]
+fn a_file_that_is_no_plugin_in_place_of_a_library_in_use_leaves_the_old_version_running_also_through_enable() {
+    let rig = Rig::new(TwoWay::TOPICS);
+    let (bridge, traffic) = (rig.run(&TwoWay::routes()), TwoWay::new(&rig));
+    let sent = traffic.during(|| {
+        bridge.put(&bridge.plugin_path("fixture"), "not a library");
+        bridge.wait_for_problem("libfixture");
+        bridge.mqferry(&["disable"]).success();
+        bridge.mqferry(&["enable"]).success();
+    });
+    assert_eq!(traffic.tally(sent), [Tally::PERFECT; 2]);
+}
+
+#[test]
 fn a_swap_leaves_the_routes_of_other_libraries_alone() {
     let rig = Rig::new(&["out"]);
     let routes =

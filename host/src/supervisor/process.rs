@@ -39,9 +39,12 @@ impl Options {
         let Some(servers) = &self.kafka else { return config };
         let shared_group = config.mqtt.shared_group;
         config.mqtt = MqttBroker { address: config.mqtt.address, shared_group, ..MqttBroker::default() };
+        // The stand-in takes a whole session timeout to let a restarted route rejoin its group.
+        let quick = [("session.timeout.ms", "3000"), ("heartbeat.interval.ms", "300")];
         let replace = |cluster: &mut Arc<Cluster>| {
-            *cluster =
-                Arc::new(Cluster { id: cluster.id.clone(), bootstrap_servers: servers.clone(), ..Cluster::default() });
+            let properties = quick.map(|(key, value)| (key.into(), config::Secret(value.into()))).into();
+            let (id, bootstrap_servers) = (cluster.id.clone(), servers.clone());
+            *cluster = Arc::new(Cluster { id, bootstrap_servers, properties, ..Cluster::default() });
         };
         config.clusters.iter_mut().for_each(replace);
         for route in &mut config.routes {

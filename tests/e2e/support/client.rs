@@ -59,10 +59,7 @@ impl Client {
                         open.fetch_sub(1, SeqCst);
                     }
                     Ok(_) => {}
-                    Err(error) => {
-                        eprintln!("the test's MQTT client reconnects: {error}");
-                        std::thread::sleep(Duration::from_millis(200));
-                    }
+                    Err(_) => std::thread::sleep(Duration::from_millis(200)),
                 }
             }
         });

@@ -163,7 +163,11 @@ impl Connection {
         let mut bytes = BytesMut::new();
         Message::new(topic, QoS::AtMostOnce, vec![b' '; size], None).write(&mut bytes).unwrap();
         self.socket.set_write_timeout(Some(patience)).unwrap();
-        (0..count).take_while(|_| self.socket.write(&bytes).is_ok_and(|written| written == bytes.len())).count()
+        let sent =
+            (0..count).take_while(|_| self.socket.write(&bytes).is_ok_and(|written| written == bytes.len())).count();
+        // Answers to pings must not wait for a client that does not read.
+        self.socket.set_write_timeout(Some(Duration::from_millis(1))).unwrap();
+        sent
     }
 
     /// Nothing but pings comes until the client hangs up.
