@@ -24,7 +24,7 @@ const FLAGS: [(&str, &str); 5] = [
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The brokers, as HOST[:PORT],... The port is 9092 unless given
-    #[arg(short, long, env = "MQFERRY_BROKERS", value_name = "LIST", value_parser = parse_servers)]
+    #[arg(short, long, value_name = "LIST", value_parser = parse_servers)]
     brokers: Option<String>,
     /// A cluster of the config, with its login [default: its only one, if no brokers are named]
     #[arg(long, value_name = "ID")]

@@ -69,12 +69,14 @@ pub fn run(job: &Job) -> Result<String> {
     if skipped > 0 {
         summary += &format!(", skipped {skipped} invalid");
     }
+    let has_read = output.records() + skipped > 0;
     if let Err(error) = output.close(job.commit) {
         let error = outcome.err().unwrap_or(error);
         bail!("{error:#}{}", if job.commit { "; what it may have missed is not committed" } else { "" });
     }
     let committed = if job.commit { commit_all(&mut readers, &waker, job.plan.timeout) } else { Ok(()) };
     summary += &match (&committed, job.commit) {
+        (Ok(()), true) if !has_read => String::new(),
         (Ok(()), true) => {
             let groups: Vec<_> = readers.iter().filter_map(|reader| reader.group.as_deref()).collect();
             format!(", committed for {}", groups.join(" and "))

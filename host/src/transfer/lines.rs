@@ -35,6 +35,8 @@ pub fn next_line(input: &mut Input<'_>, line: &mut Vec<u8>) -> Result<bool> {
     check_row_size(len)?;
     if line.pop_if(|last| *last == b'\n').is_some() {
         line.pop_if(|last| *last == b'\r');
+    } else {
+        ensure!(!line.trim_ascii_end().contains(&b'\r'), "its lines end in CR alone; save the file with LF or CRLF");
     }
     Ok(len > 0)
 }

@@ -60,6 +60,8 @@ struct Parser {
     bytes: Vec<u8>,
     ends: Vec<usize>,
     cells: usize,
+    /// The header has a space after each delimiter, as people type it, so that space belongs to no cell.
+    is_spaced: bool,
 }
 
 impl Parser {
@@ -69,6 +71,7 @@ impl Parser {
             bytes: vec![0; 1024],
             ends: vec![0; 16],
             cells: 0,
+            is_spaced: false,
         }
     }
 
@@ -106,7 +109,13 @@ impl Parser {
 
     fn text(&self, column: usize) -> Result<Option<&str>> {
         let text = self.cells().nth(column).map(str::from_utf8).transpose();
-        text.map_err(|_| anyhow!("it is not UTF-8; save the file as \"CSV UTF-8\""))
+        let text = text.map_err(|_| anyhow!("it is not UTF-8; save the file as \"CSV UTF-8\""))?;
+        let unspaced = text.filter(|_| self.is_spaced && column > 0).and_then(|text| text.strip_prefix(' '));
+        ensure!(
+            !unspaced.is_some_and(|text| text.starts_with('"')),
+            "a quote opens a cell only with no space before it"
+        );
+        Ok(unspaced.or(text))
     }
 }
 
@@ -159,6 +168,7 @@ fn read_header(input: &mut Input<'_>, line: &mut u64) -> Result<Option<(Parser, 
                 skipped.inspect(|first| {
                     tracing::warn!("the text from line {first} to the header on line {line} is not sent")
                 });
+                parser.is_spaced = parser.cells().skip(1).all(|name| name.starts_with(b" "));
                 parser.core.set_line(lines_ended + 1);
                 return Ok(Some((parser, columns)));
             }

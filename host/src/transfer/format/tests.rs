@@ -153,6 +153,7 @@ fn csv_is_read_as_spreadsheets_save_it() {
     let unicode = "\u{feff}Key\tnote\tContent\r\na\tn\t1,5;ü\r\n\t\t\"x\ny\"\r\n".encode_utf16();
     assert_eq!(read(Format::Csv, unicode.flat_map(u16::to_le_bytes).collect::<Vec<_>>()), expected(2, 3));
     assert_eq!(read(Format::Csv, "content,ts-production\nv,1.7E+12\n"), Ok(vec![on_line(2).value("v")]));
+    assert_eq!(read(Format::Csv, "key, content\na,  b"), Ok(vec![on_line(2).key("a").value(" b")]));
     assert_eq!(read(Format::Csv, ""), Ok(vec![]));
 }
 
@@ -160,6 +161,8 @@ fn csv_is_read_as_spreadsheets_save_it() {
 fn a_bad_row_is_named_by_its_line() {
     assert_fault(Format::Csv, "id,name\n1,a\n", 1, "no header names a column `content`");
     assert_fault(Format::Csv, "content,Content\n", 1, "two columns");
+    assert_fault(Format::Csv, "key, content\na, \"b\"", 2, "no space before it");
+    assert_fault(Format::Text, "a\rb\r", 1, "CR alone");
     assert_fault(Format::Csv, "key,content\r\na,\"x\r\ny\"\r\nb,1,5\r\n", 4, "more cells than the header's 2");
     assert_fault(Format::Csv, "key,content\na,1\nb\n", 3, "ends before its content");
     assert_fault(Format::Csv, "key,content\na,1\nb,\"open\nc,3\n", 3, "never closed");
