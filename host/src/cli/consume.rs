@@ -71,15 +71,22 @@ impl Args {
         self.topics.sort();
         self.topics.dedup();
         let from = if self.from == "latest" { Start::Latest } else { Start::Earliest };
+        let format = self.format.unwrap_or(Format::Jsonl);
         let summary = consume::run(&Job {
             cluster: self.connection.cluster(home, defaults, &flags)?,
             topics: self.topics,
             commit: !self.no_commit && (self.group.is_some() || self.job.is_some()),
             group: self.group.map(Group::Named).or(self.job.map(Group::Job)).unwrap_or(Group::None),
             limit: Some(self.limit).filter(|limit| *limit > 0),
-            plan: Plan { from, follow: self.follow, batch_size: self.batch_size, timeout: self.connection.timeout() },
+            plan: Plan {
+                from,
+                follow: self.follow,
+                with_headers: format.has_headers(),
+                batch_size: self.batch_size,
+                timeout: self.connection.timeout(),
+            },
             output,
-            format: self.format.unwrap_or(Format::Jsonl),
+            format,
             schema: self.schema,
             skip_invalid: self.skip_invalid,
         })?;

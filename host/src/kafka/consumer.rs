@@ -90,7 +90,7 @@ impl Fetched {
         let mut pairs = std::mem::take(&mut self.pairs);
         let topic = self.topic(run.start);
         let mut batch = Batch::with_capacity(run.len(), bytes + run.len() * topic.len());
-        run.for_each(|index| batch.push(&self.record(index, topic, &mut pairs)));
+        run.for_each(|index| batch.push(&self.record(index, topic, Some(&mut pairs))));
         self.pairs = pairs;
         batch
     }
@@ -109,16 +109,18 @@ impl Fetched {
         Some(unsafe { c_text(rd_kafka_message_errstr(raw)) }.into())
     }
 
-    /// A record, with `pairs` as the buffer for its headers.
+    /// A record, with `pairs` as the buffer for its headers. Without one they are left out, which saves parsing them.
     #[inline]
-    pub fn record<'a>(&'a self, index: usize, topic: &'a [u8], pairs: &'a mut Vec<u8>) -> Message<'a> {
+    pub fn record<'a>(&'a self, index: usize, topic: &'a [u8], mut pairs: Option<&'a mut Vec<u8>>) -> Message<'a> {
         let raw = self.raw(index);
-        pairs.clear();
+        pairs.iter_mut().for_each(|pairs| pairs.clear());
         // SAFETY: the message is live, and with it its key, value and headers, which have the lengths given.
         unsafe {
             let bytes = |at: *const c_void, len| (!at.is_null()).then(|| slice::from_raw_parts(at.cast::<u8>(), len));
             let mut headers = ptr::null_mut();
-            if rd_kafka_message_headers(raw, &mut headers) == NO_ERROR {
+            if let Some(pairs) = &mut pairs
+                && rd_kafka_message_headers(raw, &mut headers) == NO_ERROR
+            {
                 for header in 0..rd_kafka_header_cnt(headers) {
                     let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
                     rd_kafka_header_get_all(headers, header, &mut name, &mut value, &mut len);
@@ -129,7 +131,7 @@ impl Fetched {
                 topic,
                 key: bytes(raw.key, raw.key_len),
                 body: bytes(raw.payload, raw.len),
-                pairs: Pairs(pairs),
+                pairs: Pairs(pairs.map_or(&[], |pairs| pairs)),
                 timestamp: Some(rd_kafka_message_timestamp(raw, ptr::null_mut())).filter(|millis| *millis >= 0),
                 partition: Some(raw.partition),
                 offset: raw.offset,

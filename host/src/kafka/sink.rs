@@ -60,6 +60,14 @@ impl KafkaWriter {
         })
     }
 
+    /// Saves the first record half a second. It blocks.
+    pub fn warm_up(&self, topic: &str) {
+        // librdkafka asks for its producer id on a timer, or when metadata comes from a broker other than the bootstrap.
+        for _ in 0..2 {
+            let _ = self.producer.client.topics(Some(topic), Duration::from_millis(500));
+        }
+    }
+
     fn replace_producer(&mut self) {
         if let (bytes, 2..) = std::mem::take(&mut self.too_large) {
             self.batch_bytes = (self.batch_bytes.min(bytes) / 2).max(SMALLEST_BATCH_BYTES).max(self.batch_bytes / 4);

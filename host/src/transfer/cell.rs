@@ -74,10 +74,26 @@ impl<'de: 'a, 'a> Deserialize<'de> for Cell<'a> {
         let text = match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             None => return Ok(Self(json.as_bytes().into())),
             Some(plain) if !plain.contains('\\') => plain.as_bytes().into(),
-            Some(_) => serde_json::from_str::<String>(json).map_err(D::Error::custom)?.into_bytes().into(),
+            Some(escaped) => match unescape_quotes(escaped.as_bytes()) {
+                Some(bytes) => bytes.into(),
+                None => serde_json::from_str::<String>(json).map_err(D::Error::custom)?.into_bytes().into(),
+            },
         };
         Ok(Self(decode(text)))
     }
+}
+
+/// The text of a JSON string that escapes only quotes and backslashes, as JSON inside JSON mostly does. For those,
+/// a second pass of the parser would slow `produce` down.
+fn unescape_quotes(mut escaped: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::with_capacity(escaped.len());
+    while let Some(at) = memchr::memchr(b'\\', escaped) {
+        text.extend_from_slice(&escaped[..at]);
+        text.push(*escaped.get(at + 1).filter(|byte| matches!(byte, b'"' | b'\\'))?);
+        escaped = &escaped[at + 2..];
+    }
+    text.extend_from_slice(escaped);
+    Some(text)
 }
 
 /// The members of a JSON object, in order and with repeats.

@@ -72,6 +72,8 @@ impl Connection {
             }
         };
         let property = |key: &str, value: &str| (key.into(), Secret(value.into()));
+        // Each new connection waits for half of this, which a short run notices.
+        let defaults = [&[("reconnect.backoff.ms", "20")], defaults].concat();
         cluster.properties.splice(..0, defaults.iter().map(|(key, value)| property(key, value)));
         given.apply(&mut cluster)?;
         for (key, value) in flags.iter().chain(&[("client.id", self.client_id.clone())]) {

@@ -51,6 +51,7 @@ pub fn run(job: &Job) -> Result<String> {
         )?;
     }
     let writer = KafkaWriter::new(&job.sink, &[&job.topic]).map_err(Error::msg)?;
+    writer.warm_up(&job.topic);
 
     let size = job.file.metadata().ok().filter(|file| !is_stdin && file.is_file()).map(|file| file.len());
     let (bar, ending) = (progress_bar(size), Rc::<RefCell<Ending>>::default());

@@ -20,6 +20,7 @@ const READ_MESSAGES: usize = 2048;
 pub struct Plan {
     pub from: Start,
     pub follow: bool,
+    pub with_headers: bool,
     pub batch_size: u64,
     pub timeout: Duration,
 }
@@ -146,7 +147,7 @@ impl Reader {
             let partition = find(&mut self.topics, str::from_utf8(topic)?, id)?;
             let (was_open, mut goes_on) = (partition.next < partition.end, true);
             while goes_on && index < run_end && self.in_batch < self.plan.batch_size {
-                let record = self.fetched.record(index, topic, &mut self.pairs);
+                let record = self.fetched.record(index, topic, self.plan.with_headers.then_some(&mut self.pairs));
                 if record.offset >= partition.end {
                     partition.next = partition.end;
                 } else {

@@ -168,9 +168,9 @@ fn read_header(input: &mut Input<'_>, line: &mut u64) -> Result<Option<(Parser, 
                 skipped.inspect(|first| {
                     tracing::warn!("the text from line {first} to the header on line {line} is not sent")
                 });
-                parser.is_spaced = parser.cells().skip(1).all(|name| name.starts_with(b" "));
+                let is_spaced = parser.cells().skip(1).all(|name| name.starts_with(b" "));
                 parser.core.set_line(lines_ended + 1);
-                return Ok(Some((parser, columns)));
+                return Ok(Some((Parser { is_spaced, ..parser }, columns)));
             }
         }
         if text.iter().any(u8::is_ascii_alphanumeric) && !text.starts_with(b"sep=") {

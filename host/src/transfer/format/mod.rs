@@ -65,6 +65,10 @@ impl Format {
         matches!(self, Self::Json | Self::Xml)
     }
 
+    pub fn has_headers(self) -> bool {
+        matches!(self, Self::Jsonl | Self::Json)
+    }
+
     /// What comes before the first record, and after the last.
     pub fn frame(self) -> (&'static str, &'static str) {
         match self {
