@@ -1,5 +1,9 @@
 //! SIGTERM. [`Bridge::stop`] checks the exit code and the 10 s.
 
+use std::time::Duration;
+
+use mqferry::dev::MockKafka;
+
 use crate::support::*;
 
 #[test]
@@ -16,6 +20,21 @@ fn a_stop_under_load_drains_so_that_nothing_is_lost_or_doubled() {
         }
     });
     assert_eq!(traffic.tally(sent), [Tally::PERFECT; 2]);
+}
+
+#[test]
+fn a_stop_warns_of_nothing_and_does_not_reconnect() {
+    let rig = Rig::new(TwoWay::TOPICS);
+    let network = Proxy::to(rig.mqtt.port());
+    let route = Route::down("down", "in", "down").with("connections", 1);
+    let mut bridge = Bridge::run(&Config::new(network.port(), &rig.kafka, &[route]));
+    bridge.wait_for_log(&["connected to"]);
+    // The route goes on turning until it has left its Kafka group.
+    let cluster = rig.kafka.faults().cluster();
+    cluster.broker_round_trip_time(MockKafka::BROKER, Duration::from_millis(300)).unwrap();
+    bridge.stop();
+    let log = std::fs::read_to_string(bridge.path("mqferry.log")).unwrap();
+    assert!(!log.contains("MQTT broker") && network.connections() == 1, "{log}");
 }
 
 #[test]

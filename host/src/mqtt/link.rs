@@ -29,6 +29,8 @@ pub struct Link {
     pub client_id: String,
     persistent: bool,
     state: State,
+    /// It has been told to close, so it does not come back.
+    is_closing: bool,
     dials: Backoff,
     short_lives: Backoff,
     /// Why it is down, once it has failed.
@@ -38,12 +40,22 @@ pub struct Link {
 impl Link {
     pub fn new(broker: Arc<MqttBroker>, client_id: String, persistent: bool) -> Self {
         let (dials, short_lives) = Default::default();
-        Self { broker, client_id, persistent, state: State::Resting(None), dials, short_lives, trouble: None }
+        Self {
+            broker,
+            client_id,
+            persistent,
+            state: State::Resting(None),
+            is_closing: false,
+            dials,
+            short_lives,
+            trouble: None,
+        }
     }
 
     /// Answers whether it has just connected.
     pub fn connect(&mut self, turn: &mut Turn) -> bool {
         if let State::Resting(until) = self.state
+            && !self.is_closing
             && until.is_none_or(|until| turn.reached(until))
         {
             let (broker, client_id, persistent) = (self.broker.clone(), self.client_id.clone(), self.persistent);
@@ -79,6 +91,10 @@ impl Link {
     }
 
     pub fn lose(&mut self, loss: &Loss, turn: &mut Turn) {
+        if self.is_closing {
+            self.state = State::Resting(None);
+            return;
+        }
         if matches!(self.state, State::Up(_, since) if turn.now - since > STABLE_AFTER) {
             self.short_lives = Backoff::default();
         }
@@ -109,6 +125,7 @@ impl Link {
 
     /// Answers whether it is closed.
     pub fn close(&mut self, turn: &mut Turn) -> bool {
+        self.is_closing = true;
         let is_closed = self.connection().is_none_or(|connection| connection.say_goodbye(turn).is_err());
         if is_closed {
             self.state = State::Resting(None);
