@@ -69,8 +69,11 @@ impl Tour {
         if !crossings.is_empty() {
             println!("\nSample messages:\n{crossings}");
         }
+        // After the quick start, the program is not in the path.
+        let program = std::env::args_os().next().unwrap_or_default();
+        let program = program.display();
         println!(
-            "Try next, in another terminal:\n{commands}  mqferry status\n  mqferry new my-plugin\n\
+            "Try next, in another terminal in this home:\n{commands}  {program} status\n  {program} new my-plugin\n\
              Edits of the config and libraries dropped into customizations/ apply at once. Ctrl-C stops everything.\n"
         );
     }
