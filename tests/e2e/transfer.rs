@@ -414,6 +414,16 @@ fn a_missing_topic_or_broker_is_named_and_nothing_is_created() {
 }
 
 #[test]
+fn a_broker_that_announces_a_wrong_address_is_named() {
+    let (desk, closed) = (Desk::new(), Port::reserve());
+    desk.kafka.faults().advertise(closed.number());
+    desk.write("in", "a");
+    for line in ["consume t", "produce t in"] {
+        assert_fails(&desk.run(line), &["advertised.listeners", &closed.address().to_string()]);
+    }
+}
+
+#[test]
 fn a_broker_that_goes_away_during_a_run_fails_it() {
     let desk = Desk::new();
     let mut run = desk.spawn_piped("produce t --timeout 2");

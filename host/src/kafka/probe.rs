@@ -13,6 +13,10 @@ use crate::security::Login;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The advice where the first broker answers and a partition's leader does not.
+pub const ANNOUNCED: &str =
+    "clients go on to the addresses that the brokers announce, so check their advertised.listeners";
+
 /// What was tried, and how it went.
 pub type Finding = (String, Result<(), String>);
 
@@ -45,9 +49,9 @@ pub fn probe(cluster: &Cluster, needs: &Needs<'_>) -> Vec<Finding> {
     }
     if let Some(first) = places.first() {
         let leaders = as_consumer(cluster, "mqferry-check", |consumer| consumer.resolve(&places, TIMEOUT));
-        let advice = "clients go on to the addresses that the brokers announce, so check their advertised.listeners";
+
         let reached = leaders.is_ok();
-        note("partition leaders".into(), leaders.map_err(|cause| format!("{advice} ({cause})")));
+        note("partition leaders".into(), leaders.map_err(|cause| format!("{ANNOUNCED} ({cause})")));
         for group in needs.groups.iter().filter(|_| reached) {
             let committed =
                 as_consumer(cluster, group, |consumer| consumer.committed(std::slice::from_ref(first), TIMEOUT));
@@ -86,6 +90,9 @@ pub fn connect(cluster: &Cluster) -> Result<(Client, Vec<TopicInfo>), String> {
 }
 
 pub fn partitions(client: &Client, topic: &str, listed: &[TopicInfo]) -> Result<u32, String> {
+    if let Some(Ok(count)) = listed.iter().find(|info| info.name == topic).map(|info| info.partitions) {
+        return Ok(count);
+    }
     // The list leaves out what is denied, so only asking by name tells that from what is missing.
     let answer = client.topics(Some(topic), TIMEOUT)?.pop().map(|info| info.partitions);
     answer.unwrap_or(Err(RDKafkaErrorCode::UnknownTopicOrPartition)).map_err(|error| match error {

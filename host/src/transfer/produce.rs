@@ -19,10 +19,11 @@ use super::{NAP, connection, lines, progress_bar, records, thread_waker};
 use crate::config::KafkaSink;
 use crate::delivery::ports::{Failure, Position, Store};
 use crate::delivery::{DeadLetters, Policy, Turn};
+use crate::kafka::probe::ANNOUNCED;
 use crate::kafka::{KafkaWriter, TopicService, record_size};
 use crate::pipeline::{Memory, Pipeline, Staff, Transform};
 
-/// How long Kafka may refuse the very first records. A denied write does not pass by waiting.
+/// How long Kafka may refuse the very first records. A denied write or a wrong address does not pass by waiting.
 const FIRST_REFUSAL: Duration = Duration::from_secs(5);
 
 pub struct Job {
@@ -110,8 +111,12 @@ fn drive(pipeline: &mut Pipeline, ending: &RefCell<Ending>, bar: &ProgressBar, t
             (answered, heard_at) = (tally.delivered + tally.failed, turn.now);
             bar.set_message(records(tally.delivered));
         }
-        if turn.now - heard_at > if answered == 0 && tally.retried > 0 { FIRST_REFUSAL.min(timeout) } else { timeout } {
-            bail!(pipeline.health().waiting.pop().unwrap_or_else(|| "Kafka acknowledges nothing".into()));
+        let (silence, was_refused) = (turn.now - heard_at, tally.retried > 0);
+        if silence > FIRST_REFUSAL.min(timeout) {
+            let mut health = pipeline.health();
+            let cause = health.waiting.pop().unwrap_or_else(|| "Kafka acknowledges nothing".into());
+            ensure!(answered > 0 || health.kafka_connected == Some(true), "{ANNOUNCED} ({cause})");
+            ensure!(silence <= timeout && (answered > 0 || !was_refused), cause);
         }
         if !turn.again {
             thread::park_timeout(turn.deadline.map_or(NAP, |deadline| NAP.min(deadline - turn.now)));

@@ -4,16 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, bail};
 use mqferry_plugin_api::batch::Message;
 
 use crate::config::{Cluster, Start};
 use crate::kafka::consumer::{BEGINNING, Consumer, END, Event, Fetched, Place};
+use crate::kafka::probe::ANNOUNCED;
 use crate::kafka::settings;
 
 const READ_MESSAGES: usize = 2048;
+const LOOK_UP: Duration = Duration::from_secs(5);
 
 /// What all readers of a run have in common.
 #[derive(Clone, Copy)]
@@ -73,12 +75,12 @@ impl Reader {
         let added: Vec<_> = added.collect();
         let at = |offset| Vec::from_iter(added.iter().map(|(topic, id)| place(topic, *id, offset)));
         let resolve = |end| {
-            let resolved = self.consumer.resolve(&at(end), self.plan.timeout);
-            resolved.map_err(|error| anyhow!("Kafka does not say where the topics start and end: {error}"))
+            let resolved = self.ask(|| self.consumer.resolve(&at(end), LOOK_UP));
+            resolved.map_err(|cause| anyhow!("Kafka does not say where the topics start and end: {cause}"))
         };
         let commits = match &self.group {
             None => at(END),
-            Some(group) => (self.consumer.committed(&at(END), self.plan.timeout))
+            Some(group) => (self.ask(|| self.consumer.committed(&at(END), LOOK_UP)))
                 .map_err(|error| anyhow!("cannot read the offsets of group {group:?}: {error}"))?,
         };
         // The ends come after the commits, so that another run's commit cannot lie beyond them.
@@ -109,6 +111,24 @@ impl Reader {
             self.topics.entry(topic).or_default().push(Partition { next, batched: next, committed, end });
         }
         self.consumer.assign_more(&starts).map_err(Error::msg)
+    }
+
+    /// Asks again for a while, since a request fails when librdkafka drops the first broker or a leader changes.
+    fn ask(&self, request: impl Fn() -> Result<Vec<Place>, String>) -> Result<Vec<Place>, String> {
+        let started = Instant::now();
+        loop {
+            match request() {
+                Err(_) if started.elapsed() < LOOK_UP => {
+                    std::thread::sleep(Duration::from_millis(20).max(started.elapsed() / 2))
+                }
+                Err(cause) if self.topics.is_empty() => {
+                    // The reason comes by a callback. Nothing is assigned yet, so this read drops no record.
+                    self.consumer.read(&mut Fetched::default(), 1);
+                    return Err(self.trouble().map_or(cause, |trouble| format!("{ANNOUNCED} ({trouble})")));
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// Starts on the partitions that were added since, at their beginning. It blocks.
