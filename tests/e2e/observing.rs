@@ -98,8 +98,9 @@ fn every_series_that_the_grafana_dashboard_the_alerts_and_the_manual_name_exists
     let rig = Rig::new(TwoWay::TOPICS);
     let served = rig.run(&TwoWay::mappings()).get("/metrics").1;
     serde_json::from_str::<Value>(&checkout("config/grafana-dashboard.json")).unwrap();
+    let series = regex::Regex::new(r"\bmqferry_[a-z_]+").unwrap();
     for file in ["config/grafana-dashboard.json", "config/prometheus-alerts.yml", "docs/monitoring.md"] {
-        let (text, series) = (checkout(file), regex::Regex::new(r"\bmqferry_[a-z_]+").unwrap());
+        let text = checkout(file);
         assert!(series.find_iter(&text).count() > 5);
         for name in series.find_iter(&text).map(|name| name.as_str()) {
             let is_it = |line: &str| line.trim_start_matches("# TYPE ").split(['{', ' ']).next() == Some(name);
