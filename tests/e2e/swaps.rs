@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io::Write;
 
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
 use crate::support::*;
 
 #[test]
@@ -31,12 +33,17 @@ fn a_hundred_swaps_toggles_and_config_edits_under_load_deliver_each_message_once
 #[test]
 fn a_library_that_is_moved_copied_linked_or_overwritten_takes_over_with_no_reconnect() {
     let rig = Rig::new(TwoWay::TOPICS);
-    let (kafka_network, mqtt_network) = (rig.kafka.network(), Proxy::to(rig.mqtt.port()));
+    let mqtt_network = Proxy::to(rig.mqtt.port());
     let bridge = Bridge::run(&Config::new(mqtt_network.port(), &rig.kafka, &TwoWay::routes()));
     let (traffic, library, elsewhere) = (TwoWay::new(&rig), bridge.plugin_path("fixture"), Home::empty());
     let sent = traffic.during(|| {
         traffic.wait_for_build("faulty");
-        let connections = (kafka_network.connections(), mqtt_network.connections());
+        let connections = mqtt_network.connections();
+        // From here on, a consumer that rejoined or a producer that was made anew would get nothing through.
+        let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_COORDINATOR_LOAD_IN_PROGRESS; 10_000];
+        for request in [RDKafkaApiKey::JoinGroup, RDKafkaApiKey::InitProducerId] {
+            rig.kafka.faults().cluster().request_errors(request, &refusals);
+        }
         bridge.install_fixture("moved");
         traffic.wait_for_build("moved");
         fs::write(&library, fixture("overwritten")).unwrap();
@@ -50,7 +57,7 @@ fn a_library_that_is_moved_copied_linked_or_overwritten_takes_over_with_no_recon
         traffic.wait_for_build("linked");
         elsewhere.put(&elsewhere.path("built"), fixture("rebuilt"));
         traffic.wait_for_build("rebuilt");
-        assert_eq!((kafka_network.connections(), mqtt_network.connections()), connections);
+        assert_eq!(mqtt_network.connections(), connections);
     });
     assert_eq!(traffic.tally(sent), [Tally::PERFECT; 2]);
     let route = bridge.route("up");
