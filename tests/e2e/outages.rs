@@ -41,7 +41,8 @@ fn nothing_fails_or_is_lost_when_the_network_swallows_kafkas_traffic() {
             network.forward();
         },
     );
-    assert_eq!(rig.kafka.reader("out").tally(sent), Tally::PERFECT);
+    // Where only the answer was swallowed, the mock keeps the repeat that Kafka would drop.
+    assert_eq!(rig.kafka.reader("out").tally(sent).but_for_repeats(), Tally::PERFECT);
     assert_eq!(bridge.route("up").failed, 0);
 }
 

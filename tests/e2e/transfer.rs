@@ -382,7 +382,9 @@ fn produce_keeps_the_order_through_retries_and_fails_unless_all_is_acknowledged(
     let desk = Desk::new();
     desk.write("in", lines_of(0..20_000));
     desk.fail_next(RDKafkaApiKey::Produce, RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS, 3);
-    Outcome::of(desk.command("produce t").stdin(File::open(desk.home.path("in")).unwrap())).success();
+    // Kafka would refuse the requests behind a refused one by their sequence numbers, which the mock does not check.
+    Outcome::of(desk.command("produce t -X max.in.flight=1").stdin(File::open(desk.home.path("in")).unwrap()))
+        .success();
     assert_eq!(desk.run("consume t --format text").stdout, lines_of(0..20_000));
 
     desk.fail_next(RDKafkaApiKey::Produce, RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, 1000);
