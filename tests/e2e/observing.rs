@@ -166,3 +166,13 @@ fn the_dashboard_says_whether_all_is_well_and_shows_text_as_text() {
     assert!(!troubled.contains("<img") && !troubled.contains("<i>"));
     assert!(!bridge.get("/status.json").1.contains("secret payload"));
 }
+
+#[test]
+fn the_lag_grows_while_a_partition_is_held_up() {
+    let rig = Rig::new(TwoWay::TOPICS);
+    let bridge = rig.run(&TwoWay::routes());
+    rig.kafka.produce("in", [Record::new("fail")]);
+    bridge.wait_for_route("down", |route| route.retried > 2);
+    rig.kafka.produce("in", (0..9).map(|_| Record::new("behind it")));
+    bridge.wait_for_metric("mqferry_consumer_lag{route=\"down\"}", |lag| lag == 10.0);
+}

@@ -112,9 +112,9 @@ pub trait Sink {
     fn report(&self, health: &mut Health);
 }
 
-/// Runs jobs through one instance of a transformer. Each shard has at most one job at a time.
+/// Runs jobs through one instance of a transformer. Each worker has at most one job at a time.
 pub trait Crew {
-    fn start(&mut self, shard: usize, job: Job);
+    fn start(&mut self, worker: usize, job: Job);
     fn finished(&mut self, turn: &mut Turn) -> Option<(usize, Vec<Done>)>;
     /// Whether the destination topic may depend on the message.
     fn computes_topics(&self) -> bool;

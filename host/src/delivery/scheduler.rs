@@ -1,5 +1,6 @@
 //! Decides which inputs are transformed next, keeping each lane in order through retries and swaps.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,6 +14,9 @@ use super::ports::Tap;
 use super::{Backoff, DeadLetters, Entry, Lane, Ledger, Parcel, Turn, lane_of, origin_of};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+/// Lanes are spread unevenly, so with one shard each some workers would idle.
+const SHARDS_PER_WORKER: usize = 4;
 
 /// The most batches in one job.
 const JOB_TASKS: usize = 64;
@@ -44,11 +48,18 @@ struct Work {
     probe: Option<Lane>,
 }
 
+/// The inputs of some lanes. One worker at a time has it, which keeps their order.
 #[derive(Default)]
 struct Shard {
     queue: VecDeque<Work>,
-    running: Vec<Work>,
-    since: Option<Instant>,
+    is_taken: bool,
+}
+
+/// What a worker is doing.
+struct Running {
+    shard: usize,
+    works: Vec<Work>,
+    since: Instant,
 }
 
 /// A lane whose first input is to be tried again.
@@ -62,6 +73,7 @@ struct Hold {
 pub struct Scheduler {
     policy: Policy,
     shards: Vec<Shard>,
+    workers: Vec<Option<Running>>,
     holds: HashMap<Lane, Hold>,
     retries: BTreeSet<(Instant, Lane)>,
     holds_changed: bool,
@@ -71,10 +83,11 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(policy: Policy) -> Self {
-        let shards = std::iter::repeat_with(Shard::default).take(policy.concurrency).collect();
+        let shards = if policy.concurrency > 1 { policy.concurrency * SHARDS_PER_WORKER } else { 1 };
         Self {
             policy,
-            shards,
+            shards: std::iter::repeat_with(Shard::default).take(shards).collect(),
+            workers: std::iter::repeat_with(|| None).take(policy.concurrency).collect(),
             holds: HashMap::default(),
             retries: BTreeSet::new(),
             holds_changed: false,
@@ -128,16 +141,31 @@ impl Scheduler {
         self.holds.values_mut().for_each(|hold| hold.backoff = Backoff::default());
     }
 
-    pub fn shards(&self) -> usize {
-        self.shards.len()
+    /// A job and the worker for it, if one is idle and there is work. The oldest inputs go first.
+    pub fn next_job(&mut self, turn: &Turn, dead: &mut DeadLetters, ledger: &mut Ledger) -> Option<(usize, Job)> {
+        let worker = self.workers.iter().position(Option::is_none)?;
+        while self.queued > 0 {
+            let free = self.shards.iter().enumerate().filter(|(_, shard)| !shard.is_taken);
+            let firsts = free.filter_map(|(index, shard)| Some((index, shard.queue.front()?)));
+            let (shard, _) = firsts.min_by_key(|(_, work)| (work.entry.ticket, Reverse(work.picks.len())))?;
+            let (works, tasks) = self.take_work(shard, turn, dead, ledger);
+            if !tasks.is_empty() {
+                self.shards[shard].is_taken = true;
+                self.workers[worker] = Some(Running { shard, works, since: turn.now });
+                return Some((worker, Job(tasks)));
+            }
+        }
+        None
     }
 
-    /// The next job for a shard, if it is idle and has work.
-    pub fn next_job(&mut self, shard: usize, turn: &Turn, dead: &mut DeadLetters, ledger: &mut Ledger) -> Option<Job> {
-        if self.shards[shard].since.is_some() {
-            return None;
-        }
-        let mut tasks = Vec::new();
+    fn take_work(
+        &mut self,
+        shard: usize,
+        turn: &Turn,
+        dead: &mut DeadLetters,
+        ledger: &mut Ledger,
+    ) -> (Vec<Work>, Vec<Task>) {
+        let (mut works, mut tasks) = (Vec::new(), Vec::new());
         while tasks.len() < JOB_TASKS
             && let Some(mut work) = self.shards[shard].queue.pop_front()
         {
@@ -154,10 +182,9 @@ impl Scheduler {
                 (false, false) => &[ErrorKind::Retry],
             };
             tasks.push(Task { batch: work.entry.batch.clone(), picks: work.picks.clone(), retried });
-            self.shards[shard].running.push(work);
+            works.push(work);
         }
-        self.shards[shard].since = (!tasks.is_empty()).then_some(turn.now);
-        (!tasks.is_empty()).then_some(Job(tasks))
+        (works, tasks)
     }
 
     /// Takes out the inputs that are withdrawn, stale, or behind a held one.
@@ -207,14 +234,14 @@ impl Scheduler {
     /// Books a job's results, and adds its outputs to `parcels`.
     pub fn finish(
         &mut self,
-        (shard, results): (usize, Vec<Done>),
+        (worker, results): (usize, Vec<Done>),
         turn: &mut Turn,
         dead: &mut DeadLetters,
         ledger: &mut Ledger,
         parcels: &mut Vec<Parcel>,
     ) {
-        self.shards[shard].since = None;
-        let mut works = std::mem::take(&mut self.shards[shard].running);
+        let Some(Running { shard, mut works, .. }) = self.workers[worker].take() else { return };
+        self.shards[shard].is_taken = false;
         let mut recovered = Vec::new();
         for (work, done) in works.iter_mut().zip(results) {
             self.taps.retain(|tap| !tap.is_closed());
@@ -253,16 +280,15 @@ impl Scheduler {
 
     /// Forgets the jobs that are running, so that their inputs go to the next transformer.
     pub fn recall(&mut self) {
-        for shard in 0..self.shards.len() {
-            self.shards[shard].since = None;
-            let works = std::mem::take(&mut self.shards[shard].running);
+        for Running { shard, works, .. } in Vec::from_iter(self.workers.iter_mut().filter_map(Option::take)) {
+            self.shards[shard].is_taken = false;
             self.put_back(shard, works);
         }
     }
 
     /// When the oldest running job began.
     pub fn running_since(&self) -> Option<Instant> {
-        self.shards.iter().filter_map(|shard| shard.since).min()
+        self.workers.iter().flatten().map(|running| running.since).min()
     }
 
     pub fn has_queued(&self) -> bool {

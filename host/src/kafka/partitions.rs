@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use mqferry_plugin_api::batch::Batch;
 
-use super::consumer::Place;
+use super::consumer::{END, Place};
 use crate::delivery::ports::{Input, Ticket};
 use crate::delivery::{Lane, lane, lane_of};
 
@@ -27,6 +27,8 @@ struct Partition {
     open: VecDeque<Open>,
     paused: bool,
     leaving: bool,
+    /// Its end as last looked up. Only a paused one needs that, since fetches tell it otherwise.
+    end: i64,
 }
 
 impl Partition {
@@ -53,8 +55,8 @@ fn lane_at(place: &Place) -> Lane {
 impl Partitions {
     pub fn add(&mut self, start: &Place, committed: i64) {
         let Place { topic, partition: id, offset } = start.clone();
-        let (open, paused, leaving) = Default::default();
-        let partition = Partition { topic, id, next: offset, delivered: offset, committed, open, paused, leaving };
+        let (open, paused, leaving, end) = Default::default();
+        let partition = Partition { topic, id, next: offset, delivered: offset, committed, open, paused, leaving, end };
         self.all.insert(lane_at(start), partition);
         self.has_progress = true;
     }
@@ -156,9 +158,22 @@ impl Partitions {
         changes
     }
 
+    pub fn paused_ends(&self) -> Vec<Place> {
+        self.all.values().filter(|partition| partition.paused).map(|partition| partition.at(END)).collect()
+    }
+
+    pub fn note_ends(&mut self, ends: &[Place]) {
+        for end in ends {
+            self.all.get_mut(&lane_at(end)).into_iter().for_each(|partition| partition.end = end.offset);
+        }
+    }
+
     pub fn lag(&self, end_of: impl Fn(&str, i32) -> Option<i64>) -> u64 {
         let position =
             |it: &Partition| it.open.front().map_or(it.next, |oldest| oldest.batch.get(oldest.settled).offset).max(0);
-        self.all.values().filter_map(|it| u64::try_from(end_of(&it.topic, it.id)? - position(it)).ok()).sum()
+        self.all
+            .values()
+            .filter_map(|it| u64::try_from(end_of(&it.topic, it.id).unwrap_or(0).max(it.end) - position(it)).ok())
+            .sum()
     }
 }

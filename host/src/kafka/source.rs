@@ -128,8 +128,9 @@ impl KafkaReader {
         let result = self.survey.poll(turn, || {
             let (consumer, config) = (self.consumer.clone(), self.config.clone());
             let unfixed = self.subscribed.is_none().then(|| self.positions.clone());
+            let ends = self.partitions.paused_ends();
             move || {
-                let survey = start::survey(&consumer, &config)?;
+                let survey = start::survey(&consumer, &config, &ends)?;
                 let fixed = unfixed.map(|old| start::fix_start(&consumer, &config, &survey, old)).transpose()?;
                 Ok((survey, fixed))
             }
@@ -147,6 +148,7 @@ impl KafkaReader {
                 .filter(|reason| !self.absent.contains(reason))
                 .for_each(|reason| tracing::warn!("{reason}"));
             self.absent = survey.absent;
+            self.partitions.note_ends(&survey.ends);
             let topics: Vec<_> = survey.topics.into_keys().collect();
             if self.subscribed.as_ref() != Some(&topics) {
                 self.consumer.subscribe(&topics)?;

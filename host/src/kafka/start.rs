@@ -46,13 +46,17 @@ pub struct Survey {
     pub topics: BTreeMap<String, u32>,
     /// Why each named topic that cannot be read cannot.
     pub absent: Vec<String>,
+    /// Where the partitions that were asked about end.
+    pub ends: Vec<Place>,
     /// Named topics that may exist although Kafka does not show them.
     hidden: Vec<(String, String)>,
 }
 
 /// It blocks.
-pub fn survey(consumer: &Consumer, source: &KafkaSource) -> Result<Survey, String> {
-    let mut survey = Survey { topics: BTreeMap::new(), absent: Vec::new(), hidden: Vec::new() };
+pub fn survey(consumer: &Consumer, source: &KafkaSource, ends: &[Place]) -> Result<Survey, String> {
+    // They only feed the lag.
+    let ends = consumer.resolve(ends, TIMEOUT).unwrap_or_default();
+    let mut survey = Survey { topics: BTreeMap::new(), absent: Vec::new(), ends, hidden: Vec::new() };
     if !source.patterns.is_empty() {
         let is_internal =
             |name: &str| ["__consumer_offsets", "__transaction_state", "__share_group_state"].contains(&name);

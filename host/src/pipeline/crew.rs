@@ -31,7 +31,7 @@ type Finished = (usize, Vec<Done>);
 
 pub struct Staff {
     transform: Arc<dyn Transform>,
-    /// Neither channel needs a bound, since a shard has one job at a time.
+    /// Neither channel needs a bound, since a worker has one job at a time.
     workers: Vec<Option<mpsc::Sender<Job>>>,
     results: (UnboundedSender<Finished>, UnboundedReceiver<Finished>),
     done_inline: VecDeque<Finished>,
@@ -47,27 +47,27 @@ impl Staff {
         Self { transform, workers: Vec::new(), results: unbounded_channel(), done_inline: VecDeque::new() }
     }
 
-    fn hire(&self, shard: usize, name: &str) -> std::io::Result<mpsc::Sender<Job>> {
+    fn hire(&self, worker: usize, name: &str) -> std::io::Result<mpsc::Sender<Job>> {
         let (transform, results, (jobs, queue)) = (self.transform.clone(), self.results.0.clone(), mpsc::channel());
         thread::Builder::new()
             .name(name.into())
             .stack_size(STACK_BYTES)
-            .spawn(move || queue.iter().try_for_each(|job| results.send((shard, run(&*transform, job))).ok()))?;
+            .spawn(move || queue.iter().try_for_each(|job| results.send((worker, run(&*transform, job))).ok()))?;
         Ok(jobs)
     }
 }
 
 impl Crew for Staff {
-    fn start(&mut self, shard: usize, job: Job) {
+    fn start(&mut self, worker: usize, job: Job) {
         let Some(name) = self.transform.thread_name() else {
-            return self.done_inline.push_back((shard, run(&*self.transform, job)));
+            return self.done_inline.push_back((worker, run(&*self.transform, job)));
         };
-        self.workers.resize(self.workers.len().max(shard + 1), None);
-        if self.workers[shard].is_none() {
-            self.workers[shard] = Some(self.hire(shard, name).expect("the system allows another thread"));
+        self.workers.resize(self.workers.len().max(worker + 1), None);
+        if self.workers[worker].is_none() {
+            self.workers[worker] = Some(self.hire(worker, name).expect("the system allows another thread"));
         }
         // A worker ends only when its channel closes.
-        let _ = self.workers[shard].as_ref().map(|worker| worker.send(job));
+        let _ = self.workers[worker].as_ref().map(|jobs| jobs.send(job));
     }
 
     fn finished(&mut self, turn: &mut Turn) -> Option<Finished> {

@@ -187,10 +187,8 @@ impl Pipeline {
         let Some(crew) = &mut self.crew else { return };
         // Outputs can be far larger than their inputs, so the bound also stops jobs while the sink can free memory.
         if self.ledger.bytes() < 2 * self.memory.holding || self.outbox.in_flight() == 0 && !self.outbox.has_holds() {
-            for shard in 0..self.scheduler.shards() {
-                if let Some(job) = self.scheduler.next_job(shard, turn, &mut self.dead_letters, &mut self.ledger) {
-                    crew.start(shard, job);
-                }
+            while let Some((worker, job)) = self.scheduler.next_job(turn, &mut self.dead_letters, &mut self.ledger) {
+                crew.start(worker, job);
             }
         }
         turn.again |= self.send_outputs(turn) && self.scheduler.has_queued();

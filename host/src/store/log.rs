@@ -14,6 +14,7 @@ use crate::delivery::Census;
 use crate::delivery::ports::{Failure, Position, Store};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 /// Holds the position before which all is freed, and its complement as a check. It is not synced: an old or damaged
 /// cursor only causes duplicates.
@@ -157,7 +158,7 @@ impl Store for Log {
     fn commit(&mut self) -> io::Result<()> {
         let result = if self.staged.is_empty() { Ok(()) } else { self.write_staged() };
         self.staged.clear();
-        self.staged.shrink_to(SEGMENT_BYTES as usize);
+        self.staged.shrink_to(KEPT_BUFFER_BYTES);
         result
     }
 

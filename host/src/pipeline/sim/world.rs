@@ -292,15 +292,15 @@ pub struct Workers {
 }
 
 impl Crew for Workers {
-    fn start(&mut self, shard: usize, job: Job) {
-        assert!(self.jobs.iter().all(|(busy, _)| *busy != shard));
-        self.jobs.push((shard, job));
+    fn start(&mut self, worker: usize, job: Job) {
+        assert!(self.jobs.iter().all(|(busy, _)| *busy != worker));
+        self.jobs.push((worker, job));
     }
 
     fn finished(&mut self, _: &mut Turn) -> Option<(usize, Vec<Done>)> {
         let mut world = self.world.borrow_mut();
         let index = Some(world.dice.usize(..=self.jobs.len())).filter(|index| *index < self.jobs.len());
-        let (shard, job) = self.jobs.swap_remove(index.filter(|_| !world.transformer_hangs)?);
+        let (worker, job) = self.jobs.swap_remove(index.filter(|_| !world.transformer_hangs)?);
         let mut clock = world.dice.fork();
         let transform = |inputs: &Batch, picks: &[u32], outputs: &mut Batch| {
             for (done, &input) in picks.iter().enumerate() {
@@ -319,7 +319,7 @@ impl Crew for Workers {
             }
             (picks.len(), None)
         };
-        Some((shard, job.run(transform, || clock.u8(..4) == 0)))
+        Some((worker, job.run(transform, || clock.u8(..4) == 0)))
     }
 
     fn computes_topics(&self) -> bool {
