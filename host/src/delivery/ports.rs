@@ -1,4 +1,4 @@
-//! What the delivery rules need from the world. Every call returns at once, but for a store's.
+//! What the delivery rules need from the world. Every call returns at once, but for a store's and `Sink::hurry`.
 
 use std::io;
 use std::sync::Arc;
@@ -103,6 +103,8 @@ pub trait Sink {
     fn poll(&mut self, turn: &mut Turn, verdicts: &mut Vec<(Parcel, Verdict)>);
     /// Writes what this turn's `send` calls took.
     fn flush(&mut self, _turn: &mut Turn) {}
+    /// No more outputs are coming for now, so none should wait for a fuller batch. It may take a millisecond.
+    fn hurry(&mut self, _turn: &mut Turn) {}
     /// Gives up on all that it has not written, as interrupted.
     fn recall(&mut self);
     /// Disconnects. Called each turn until it returns true.

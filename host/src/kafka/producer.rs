@@ -140,6 +140,12 @@ impl<T: Outgoing> Producer<T> {
         self.reports.drain(..).map(|(slot, error)| (self.unreported.remove(slot), error))
     }
 
+    /// Sends what lingers. librdkafka only does so while this waits, which it does for a millisecond at most.
+    pub fn hurry(&self) {
+        // SAFETY: the handle is live.
+        unsafe { rd_kafka_flush(self.client.handle(), 1) };
+    }
+
     pub fn unreported(&self) -> usize {
         self.unreported.len()
     }

@@ -101,7 +101,8 @@ pub fn for_producer(sink: &KafkaSink, batch_bytes: usize) -> ClientConfig {
         STATISTICS,
         // An outage is never a record's failure.
         ("message.timeout.ms", "0"),
-        ("linger.ms", "0"),
+        // Batches fill while input keeps coming. When it stops, the sink hurries them.
+        ("linger.ms", "1"),
         ("message.max.bytes", &max_bytes),
         ("batch.size", &batch_bytes),
         // The pipeline bounds what is under way.

@@ -38,6 +38,8 @@ pub struct KafkaWriter {
     /// The bytes that the broker refused as too large in this producer's life, and in how many records.
     too_large: (usize, usize),
     sent: u32,
+    /// Records were produced since the last hurry.
+    lingers: bool,
     /// Since when records have been waiting with no report.
     waiting_since: Option<Instant>,
     silent_for: Duration,
@@ -55,6 +57,7 @@ impl KafkaWriter {
             batch_bytes,
             too_large: (0, 0),
             sent: 0,
+            lingers: false,
             waiting_since: None,
             silent_for: Duration::ZERO,
         })
@@ -143,6 +146,7 @@ impl Sink for KafkaWriter {
             return Some((parcel, Verdict::Interrupted));
         }
         let placement = self.placement(&parcel, record.key.is_some());
+        self.lingers = true;
         let (parcel, error) = self.producer.produce(parcel, placement).err()?;
         let verdict = verdict(&parcel, error);
         Some((parcel, verdict))
@@ -164,6 +168,13 @@ impl Sink for KafkaWriter {
         if self.spent && self.producer.unreported() == 0 {
             self.replace_producer();
             turn.again |= !self.spent;
+        }
+    }
+
+    fn hurry(&mut self, turn: &mut Turn) {
+        if std::mem::take(&mut self.lingers) {
+            self.producer.hurry();
+            turn.again = true;
         }
     }
 

@@ -136,6 +136,9 @@ impl Pipeline {
             self.dead_letters.save(turn, &mut self.ledger);
             self.hold_lanes(turn);
             turn.again |= self.ledger.has_news();
+            if !turn.again && self.scheduler.running_since().is_none() {
+                self.sink.hurry(turn);
+            }
         }
         self.advance(turn);
     }
