@@ -226,6 +226,19 @@ fn a_disk_that_fills_skips_nothing_and_leaves_whole_lines() {
 }
 
 #[test]
+fn a_disk_that_fills_under_redirected_output_leaves_no_half_line() {
+    let desk = Desk::with_values(&[&"a".repeat(3000)]);
+    let command = desk.command("consume t --group g --format text");
+    desk.write("out", "earlier\n");
+    for (limit, code) in [("1", 1), ("unlimited", 0)] {
+        let mut shell = Command::new("sh");
+        shell.current_dir(desk.home.root()).args(["-c", &format!("ulimit -f {limit}; exec \"$@\" >> out"), "sh"]);
+        assert_eq!(Outcome::of(shell.arg(command.get_program()).args(command.get_args())).code, Some(code));
+    }
+    assert_eq!(desk.read("out"), format!("earlier\n{}\n", "a".repeat(3000)));
+}
+
+#[test]
 fn what_a_closed_pipe_swallowed_is_not_committed() {
     let desk = Desk::with_numbers(300);
     let mut run = desk.spawn_piped("consume t --group g --format text");

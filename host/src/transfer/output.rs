@@ -66,7 +66,12 @@ impl Output {
     }
 
     pub fn flush(&mut self) -> Result<()> {
+        let before = self.file.metadata().ok().filter(|it| it.is_file() && matches!(self.place, Place::Stream));
         let written = self.file.write_all(&self.buffer);
+        if let (Err(_), Some(before)) = (&written, before) {
+            // Half a record would spoil the first that the next run appends through `>>`.
+            let _ = self.file.set_len(before.len()).and_then(|()| self.file.seek(SeekFrom::End(0)));
+        }
         self.buffer.clear();
         self.note(written)
     }

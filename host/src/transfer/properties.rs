@@ -29,15 +29,27 @@ const DECIDED: [(&str, &str); 6] = [
 ];
 
 /// Java's settings for TLS and logins that [`Properties::apply`] translates or has no need of.
-const JAVA_SECURITY: [&str; 5] =
-    ["sasl.jaas.config", "ssl.truststore.", "ssl.keystore.", "ssl.protocol", "ssl.enabled.protocols"];
+const JAVA_SECURITY: [&str; 12] = [
+    "sasl.jaas.config",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+    "ssl.truststore.type",
+    "ssl.truststore.certificates",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.keystore.type",
+    "ssl.keystore.key",
+    "ssl.keystore.certificate.chain",
+    "ssl.protocol",
+    "ssl.enabled.protocols",
+];
 
 #[derive(Default)]
 pub struct Properties(BTreeMap<String, String>);
 
 fn is_known(key: &str) -> bool {
     let made = ClientConfig::new().set(key, "").create_native_config();
-    JAVA_SECURITY.iter().any(|java| key.starts_with(java))
+    JAVA_SECURITY.contains(&key)
         || !matches!(made, Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)))
 }
 
@@ -151,7 +163,7 @@ impl Properties {
         if self.0.get("security.protocol").is_some_and(|protocol| protocol.to_uppercase().ends_with("SSL")) {
             self.take_stores(cluster.tls.get_or_insert_default())?;
         }
-        self.0.retain(|key, _| !JAVA_SECURITY.iter().any(|java| key.starts_with(java)));
+        self.0.retain(|key, _| !JAVA_SECURITY.contains(&key.as_str()));
         if let Some(algorithm) = self.0.get_mut("ssl.endpoint.identification.algorithm").filter(|it| it.is_empty()) {
             *algorithm = "none".into();
         }
@@ -253,6 +265,7 @@ mod tests {
             ("", "group.id=g", "--group"),
             ("sasl.password=hunter2\\u", "", "line 1 is malformed"),
             ("sasl.jaas.config=Krb5LoginModule required a=hunter2;", "", "PLAIN and SCRAM"),
+            ("ssl.truststore.locaton=hunter2", "", "no setting ssl.truststore.locaton"),
             ("sasl.login.class=hunter2", "", "no setting sasl.login.class"),
             ("ssl.truststore.location=absent.jks\nssl.truststore.password=hunter2", "client.rack=a", "absent.jks"),
         ] {

@@ -54,9 +54,33 @@ fn cell_bytes(text: &str) -> Cow<'_, [u8]> {
     cell::decode(text.strip_prefix('\'').filter(|_| is_formula(text)).unwrap_or(text).as_bytes().into())
 }
 
-/// Reads one row at a time. Unlike the `csv` crate's reader, it notices a quote that is never closed.
+/// csv-core would drop the quotes of `"{"a":1}"` and keep the rest.
+#[derive(Clone, Copy, PartialEq)]
+enum Quoting {
+    CellStart,
+    Plain,
+    Open,
+    Closed,
+    Broken,
+}
+
+impl Quoting {
+    fn after(self, byte: u8, delimiter: u8) -> Self {
+        match (self, byte) {
+            (Self::Open, b'"') => Self::Closed,
+            (Self::Open | Self::Broken, _) => self,
+            (Self::CellStart | Self::Closed, b'"') => Self::Open,
+            _ if [delimiter, b'\n', b'\r'].contains(&byte) => Self::CellStart,
+            (Self::Closed, _) => Self::Broken,
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// Reads one row at a time. Unlike the `csv` crate's reader, it notices a quote that is never closed, or too early.
 struct Parser {
     core: csv_core::Reader,
+    delimiter: u8,
     bytes: Vec<u8>,
     ends: Vec<usize>,
     cells: usize,
@@ -68,6 +92,7 @@ impl Parser {
     fn new(delimiter: u8) -> Self {
         Self {
             core: ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
             bytes: vec![0; 1024],
             ends: vec![0; 16],
             cells: 0,
@@ -77,7 +102,7 @@ impl Parser {
 
     /// Reads a row, and sets `line` to where it starts. It is `false` at the end.
     fn next(&mut self, input: &mut impl BufRead, line: &mut u64) -> Result<bool> {
-        let mut len = 0;
+        let (mut len, mut quoting) = (0, Quoting::CellStart);
         self.cells = 0;
         loop {
             let available = input.fill_buf()?;
@@ -87,10 +112,12 @@ impl Parser {
             let (result, read, written, cells) =
                 self.core.read_record(chunk, &mut self.bytes[len..], &mut self.ends[self.cells..]);
             let passed_line_end = result == ReadRecordResult::Record && chunk[..read].ends_with(b"\n");
+            quoting = chunk[..read].iter().fold(quoting, |quoting, byte| quoting.after(*byte, self.delimiter));
             input.consume(if at_end { 0 } else { read });
             (len, self.cells) = (len + written, self.cells + cells);
             *line = self.core.line() - u64::from(passed_line_end) - count_lines(&self.bytes[..len]);
             check_row_size(len + self.cells * size_of::<usize>())?;
+            ensure!(quoting != Quoting::Broken, "text follows a closing quote; write a quote inside a cell as \"\"");
             match result {
                 ReadRecordResult::Record => return Ok(true),
                 ReadRecordResult::OutputFull => self.bytes.resize(2 * self.bytes.len(), 0),

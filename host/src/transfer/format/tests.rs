@@ -166,6 +166,7 @@ fn a_bad_row_is_named_by_its_line() {
     assert_fault(Format::Csv, "key,content\r\na,\"x\r\ny\"\r\nb,1,5\r\n", 4, "more cells than the header's 2");
     assert_fault(Format::Csv, "key,content\na,1\nb\n", 3, "ends before its content");
     assert_fault(Format::Csv, "key,content\na,1\nb,\"open\nc,3\n", 3, "never closed");
+    assert_fault(Format::Csv, "key,content\na,1\nb,\"{\"c\":3}\"\n", 3, "follows a closing quote");
     assert_fault(Format::Csv, b"key,content\na,K\xf6ln\n", 2, "CSV UTF-8");
     assert_fault(Format::Jsonl, "{\"content\":1}\n\n{\"key\":\"k\"}", 3, "missing field `content`");
     assert_fault(Format::Jsonl, "{\"celsius\":21}", 1, "--format text");

@@ -20,6 +20,12 @@ pub fn read(input: &mut Input<'_>, rows: &mut Rows<'_>) -> Result<()> {
         if !next_line(input, &mut line)? {
             return Ok(());
         }
+        if rows.line == 1
+            && line.starts_with(b"{\"key\":")
+            && memchr::memmem::find(&line, b"\"ts-consumption\":").is_some()
+        {
+            tracing::warn!("each whole line is sent as a value; to copy what `consume` wrote, pass --format jsonl");
+        }
         rows.push(Message { body: Some(&cell::decode(line.as_slice().into())), ..Message::default() })?;
     }
 }
