@@ -189,6 +189,20 @@ impl Template {
         self.0.iter().any(|(part, _)| matches!(part, Part::Field(..)))
     }
 
+    /// Fails as `check` would on a topic that holds a part of the payload, but without quoting it: reasons are shown
+    /// over HTTP.
+    #[inline]
+    pub fn check_discreetly(&self, topic: &str, check: fn(&str) -> Result<()>) -> Result<()> {
+        if self.reads_fields()
+            && let Err(error) = check(topic)
+        {
+            let error = error.to_string();
+            let cause = error.rsplit_once("\" is not ").map_or("legal", |(_, cause)| cause);
+            return Err(Error::permanent(format_args!("the topic made from {self} is not {cause}")));
+        }
+        Ok(())
+    }
+
     pub fn starts_with_placeholder(&self) -> bool {
         !matches!(self.0.first(), Some((Part::Text(_), _)))
     }

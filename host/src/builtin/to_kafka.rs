@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use mqferry_plugin_api::names::check_kafka_topic;
 use mqferry_plugin_api::prelude::*;
 
 use super::template::{Input, Template, with_buffers};
@@ -42,6 +43,7 @@ impl ToKafka {
     pub(super) fn emit(&self, input: Input<'_>, body: Option<&[u8]>, out: &mut KafkaOutput<'_>) -> Result<()> {
         with_buffers(|[topic, key, name, value, ..]| {
             let topic = self.topic.render_text(input, topic)?;
+            self.topic.check_discreetly(topic, check_kafka_topic)?;
             let mut record = out.record(topic);
             if let Some(source) = &self.key
                 && let Some(key) = source.render(input, key)?

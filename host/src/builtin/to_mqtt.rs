@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use mqferry_plugin_api::names::check_mqtt_topic;
 use mqferry_plugin_api::prelude::*;
 
 use super::template::{Input, Template, with_buffers};
@@ -73,6 +74,7 @@ impl ToMqtt {
 #[inline]
 fn render_topic<'a>(template: &'a Template, input: Input<'a>, buffer: &'a mut Vec<u8>) -> Result<&'a str> {
     let topic = template.render_text(input, buffer)?;
+    template.check_discreetly(topic, check_mqtt_topic)?;
     if topic.starts_with('$') && template.starts_with_placeholder() {
         return Err(Error::permanent(format_args!("{template} would begin a topic with $, which brokers reserve")));
     }

@@ -123,7 +123,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.chars().take(200).collect::<String>().to_lowercase();
     let score = |candidate: &str| {
-        let contained = word.len() > 2 && (candidate.contains(&word) || word.contains(candidate));
+        let contained = word.len().min(candidate.len()) > 2 && (candidate.contains(&word) || word.contains(candidate));
         strsim::normalized_damerau_levenshtein(&word, &candidate.to_lowercase()).max(if contained { 0.6 } else { 0.0 })
     };
     let scored = candidates.into_iter().map(|candidate| (score(candidate), candidate));

@@ -147,7 +147,8 @@ function judge(status, routes) {
     return node("p", link, `: ${route.reason ?? counted(route.dead_letters, "dead letter")}`);
   };
   const notable = [...bad, ...warned].filter((route) => route.reason || route.dead_letters);
-  const lines = [...notable.slice(0, 5).map(line), ...status.problems.map((problem) => node("p", problem))];
+  const more = notable.length > 5 ? [node("p.quiet", `and ${notable.length - 5} more`)] : [];
+  const lines = [...notable.slice(0, 5).map(line), ...more, ...status.problems.map((problem) => node("p", problem))];
   if (!status.enabled) announce("warn", "The bridge is disabled", [node("p", "Messages wait until `mqferry enable`."), ...lines]);
   else if (bad.length) announce("bad", `${bad.length} of ${counted(routes.length, "route")} ${bad.length === 1 ? "is" : "are"} held up`, lines);
   else if (lines.length) announce("warn", "Messages flow, but something needs a look", lines);

@@ -41,6 +41,8 @@ fn a_kafka_topic_is_built_from_the_mqtt_topic() {
     assert_eq!(topic("site-${mqtt:topic[1]}"), "site-oslo");
     assert_eq!(topic("${mqtt:topic}"), "plant.oslo");
     with(up("${mqtt:topic}", "")).dead_letters(publish("köln"), "not a legal Kafka topic");
+    let private = publish("t").payload(r#"{"t": "my diary"}"#);
+    with(up("${//t}", "")).dead_letters(private, "the topic made from ${//t} is not a legal Kafka topic: it takes");
 }
 
 #[test]
