@@ -185,6 +185,17 @@ fn http_shows_no_payload_and_no_secret() {
 }
 
 #[test]
+fn further_connections_take_no_other_routes_client_id() {
+    let rig = Rig::new(&["in", "out"]);
+    let routes = [Route::down("line", "in", "down").with("connections", 2), Route::up("line-2", "t/#", "out")];
+    let bridge = rig.run(&routes);
+    eventually("all are connected", || bridge.log_lines(&["connected to", " as "]).len() >= 3);
+    let ids = bridge.log_lines(&["connected to", " as "]);
+    let ids = std::collections::BTreeSet::from_iter(ids.iter().filter_map(|line| line.split(" as ").nth(1)));
+    assert_eq!(ids.len(), 3, "{ids:?}");
+}
+
+#[test]
 fn several_connections_keep_each_partitions_order() {
     let rig = Rig::new(&["in"]);
     let network = Proxy::to(rig.mqtt.port());

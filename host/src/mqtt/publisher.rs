@@ -94,8 +94,9 @@ impl Publisher {
     }
 
     fn widen(&mut self, connections: usize) {
+        // No route's id holds a dot, so these cannot take over another route's session.
         for number in 2..=connections {
-            self.channels.push(Channel::new(&self.broker, format!("{}-{number}", self.channels[0].link.client_id)));
+            self.channels.push(Channel::new(&self.broker, format!("{}.{number}", self.channels[0].link.client_id)));
         }
     }
 
