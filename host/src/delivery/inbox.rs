@@ -4,14 +4,16 @@
 //! In order of arrival, messages are: handed out and spooled, then spooled only (the backlog), then in memory. Those in
 //! memory are not acknowledged yet, and some are handed out, which can only be while there is no backlog.
 
+mod compaction;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mqferry_plugin_api::batch::Batch;
 
-use super::Turn;
 use super::ports::{Feed, Health, Input, Position, Source, Stop, Store, Ticket};
+use super::{Ledger, Turn};
 
 /// How long an input waits in memory before it is spooled; half of it at the memory bound.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -27,8 +29,12 @@ struct Unacked {
     acknowledged: usize,
 }
 
+/// A batch that is handed out, and has `stored` of its `len` messages in the spool.
+#[derive(Clone)]
 struct Spooled {
     start: Position,
+    end: Position,
+    stored: usize,
     len: usize,
     handed_at: Instant,
 }
@@ -46,7 +52,12 @@ pub struct Inbox<F> {
     spooled: BTreeMap<Ticket, Spooled>,
     backlog_start: Position,
     disk_failure: Option<(Instant, String)>,
+    /// When it last looked for something to compact.
+    looked_at: Option<Instant>,
     stop: Option<Stop>,
+    /// It is stopping but behind, so it hands out no more, and spools what arrives until it closes.
+    is_sealed: bool,
+    is_closed: bool,
 }
 
 impl<F: Feed> Inbox<F> {
@@ -63,7 +74,10 @@ impl<F: Feed> Inbox<F> {
             next_ticket: 0,
             spooled: BTreeMap::new(),
             disk_failure: None,
+            looked_at: None,
             stop: None,
+            is_sealed: false,
+            is_closed: false,
         }
     }
 
@@ -123,7 +137,8 @@ impl<F: Feed> Inbox<F> {
             if self.handed > 0 {
                 if unacked.settled < len {
                     let ticket = self.next_ticket - self.handed as u64;
-                    self.spooled.insert(ticket, Spooled { start, len, handed_at: unacked.arrived });
+                    let stored = len - unacked.settled;
+                    self.spooled.insert(ticket, Spooled { start, end: *end, stored, len, handed_at: unacked.arrived });
                 }
                 self.handed -= 1;
                 self.backlog_start = *end;
@@ -142,7 +157,9 @@ impl<F: Feed> Inbox<F> {
                 Ok((batch, next)) => {
                     self.backlog_start = next;
                     if !batch.is_empty() {
-                        self.spooled.insert(self.next_ticket, Spooled { start, len: batch.len(), handed_at: turn.now });
+                        let (len, handed_at) = (batch.len(), turn.now);
+                        self.spooled
+                            .insert(self.next_ticket, Spooled { start, end: next, stored: len, len, handed_at });
                         return Some(Arc::new(batch));
                     }
                     self.release();
@@ -160,10 +177,6 @@ impl<F: Feed> Inbox<F> {
     fn release(&mut self) {
         self.store.release(self.spooled.values().next().map_or(self.backlog_start, |oldest| oldest.start));
     }
-
-    fn leaves_backlog(&self) -> bool {
-        self.has_backlog() && matches!(self.stop, Some(Stop::Reload | Stop::Shutdown))
-    }
 }
 
 impl<F: Feed> Source for Inbox<F> {
@@ -171,8 +184,12 @@ impl<F: Feed> Source for Inbox<F> {
         if self.must_spill(turn) {
             self.spill(turn);
         }
-        for _ in 0..if self.is_behind(turn.now) { READS_PER_SPILL } else { 1 } {
-            let Some(batch) = self.feed.poll(turn, self.has_room()) else { break };
+        let is_behind = self.is_behind(turn.now);
+        // The broker's queue would overflow while a route waits for a Kafka that is down.
+        self.is_sealed |= is_behind && matches!(self.stop, Some(Stop::Reload | Stop::Shutdown));
+        let is_reading = self.is_sealed || !self.feed.is_drained();
+        for _ in 0..if is_behind { READS_PER_SPILL } else { 1 } {
+            let Some(batch) = self.feed.poll(turn, is_reading && self.has_room()) else { break };
             self.unacked_bytes += batch.footprint();
             self.unacked.push_back(Unacked { batch: Arc::new(batch), arrived: turn.now, settled: 0, acknowledged: 0 });
         }
@@ -180,7 +197,7 @@ impl<F: Feed> Source for Inbox<F> {
     }
 
     fn next(&mut self, turn: &mut Turn) -> Option<Input> {
-        let batch = if self.leaves_backlog() {
+        let batch = if self.is_sealed {
             return None;
         } else if self.has_backlog() {
             self.read_backlog(turn)?
@@ -224,14 +241,19 @@ impl<F: Feed> Source for Inbox<F> {
 
     fn is_drained(&self) -> bool {
         let has_more = self.has_backlog() || self.handed < self.unacked.len();
-        self.feed.is_drained() && (self.leaves_backlog() || !has_more)
+        self.feed.is_drained() && (self.is_sealed || !has_more)
     }
 
     fn close(&mut self, turn: &mut Turn) -> bool {
         if !self.unacked.is_empty() && !self.is_full() && !self.disk_is_resting(turn) {
             self.spill(turn);
         }
-        self.feed.close(turn)
+        self.is_closed = self.feed.close(turn);
+        self.is_closed
+    }
+
+    fn tidy(&mut self, ledger: &Ledger, turn: &mut Turn) {
+        self.compact_if_worthwhile(ledger, turn);
     }
 
     fn report(&self, health: &mut Health) {

@@ -25,6 +25,10 @@ const PARCEL_OVERHEAD: usize = 256;
 /// Set in an input's count once it is a dead letter, so that several failed outputs make one.
 const FAILED: u32 = 1 << 31;
 
+fn is_done(pending: &Cell<u32>) -> bool {
+    pending.get() & !FAILED == 0
+}
+
 /// A batch of inputs on its way.
 pub struct Entry {
     pub ticket: Ticket,
@@ -159,7 +163,7 @@ impl Ledger {
         for entry in self.advanced.drain(..) {
             entry.listed.set(false);
             let before = entry.settled.get();
-            let more = entry.pending[before..].iter().take_while(|pending| pending.get() & !FAILED == 0).count();
+            let more = entry.pending[before..].iter().take_while(|pending| is_done(pending)).count();
             if more == 0 || entry.is_withdrawn() {
                 continue;
             }
@@ -170,6 +174,13 @@ impl Ledger {
                 self.tally.latencies.push(now - entry.taken_at);
             }
         }
+    }
+
+    /// The inputs of a source's batch that still wait for something.
+    pub fn unfinished(&self, ticket: Ticket) -> impl Iterator<Item = Message<'_>> {
+        self.open.get(&(false, ticket)).into_iter().flat_map(|entry| {
+            entry.batch.iter().zip(&entry.pending).filter(|(_, pending)| !is_done(pending)).map(|(input, _)| input)
+        })
     }
 
     pub fn withdraw(&mut self, ticket: Ticket) {

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use mqferry_plugin_api::Error;
 use mqferry_plugin_api::batch::{Batch, Message};
 
-use super::{Done, Job, Lane, Parcel, Turn};
+use super::{Done, Job, Lane, Ledger, Parcel, Turn};
 
 /// A source's name for a batch that it handed out.
 pub type Ticket = u64;
@@ -63,6 +63,8 @@ pub trait Source {
     fn is_drained(&self) -> bool;
     /// Saves or acknowledges what it can and disconnects. Called each turn until it returns true.
     fn close(&mut self, turn: &mut Turn) -> bool;
+    /// Ends each turn, the last included. It may let go of the messages that the ledger has finished out of order.
+    fn tidy(&mut self, _ledger: &Ledger, _turn: &mut Turn) {}
     fn report(&self, health: &mut Health);
 }
 
@@ -73,6 +75,7 @@ pub trait Feed {
     /// The next `count` messages are safe.
     fn acknowledge(&mut self, count: usize);
     fn stop(&mut self, stop: Stop);
+    /// After `stop`: what has not been read can stay at the broker.
     fn is_drained(&self) -> bool;
     fn close(&mut self, turn: &mut Turn) -> bool;
     fn report(&self, health: &mut Health);

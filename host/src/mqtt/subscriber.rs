@@ -34,6 +34,7 @@ enum Intake {
     Open,
     /// It has unsubscribed, and takes what the broker still has for it. The time is that of the last activity.
     Emptying(Option<Instant>),
+    /// It need not be read any more.
     Shut,
 }
 
@@ -135,7 +136,7 @@ impl Feed for Subscriber {
         if self.intake == Intake::Emptying(None) {
             self.subscriptions.leave(turn.now);
         }
-        if let Err(loss) = self.exchange(turn, read && self.intake != Intake::Shut, &mut batch) {
+        if let Err(loss) = self.exchange(turn, read, &mut batch) {
             self.link.lose(&loss, turn);
             self.orphans += self.owed.drain(..).filter(|owed| owed.passed_on).count();
         }

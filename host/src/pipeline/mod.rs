@@ -141,6 +141,7 @@ impl Pipeline {
             }
         }
         self.advance(turn);
+        self.source.tidy(&self.ledger, turn);
     }
 
     fn collect(&mut self, turn: &mut Turn) {

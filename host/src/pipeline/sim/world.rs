@@ -114,7 +114,7 @@ impl Feed for Session {
         }
         let room = world.window.saturating_sub(self.owed.iter().flatten().count()).min(world.dice.usize(..6));
         let ids = (self.next..world.messages.len()).filter(|id| !world.acknowledged[*id]);
-        let ids: Vec<_> = ids.take(if read && !self.is_stopped { room } else { 0 }).collect();
+        let ids: Vec<_> = ids.take(if read { room } else { 0 }).collect();
         self.next = ids.last()? + 1;
         self.owed.extend(ids.iter().copied().map(Some));
         Some(ids.iter().map(|id| world.message(*id, false)).collect())
