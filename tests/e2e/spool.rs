@@ -94,6 +94,64 @@ fn the_spool_of_a_removed_route_is_kept_and_reported_and_drains_when_the_route_i
 }
 
 #[test]
+fn retire_refuses_while_a_removed_route_has_a_spool() {
+    let (kafka, broker, bridge) = killed_with_a_spool();
+    bridge.configure(broker.config(&kafka, &[]));
+    let refused = bridge.mqferry(&["retire"]);
+    assert!(refused.code == Some(1) && refused.stderr.contains("the spool of \"up\""), "{refused:?}");
+}
+
+#[test]
+fn a_route_of_the_other_direction_does_not_take_over_a_spool() {
+    let (kafka, broker, mut bridge) = killed_with_a_spool();
+    bridge.configure(broker.config(&kafka, &[Route::across("up", "out", "copy")]));
+    bridge.launch();
+    bridge.wait_for_route("up", |route| route.says("a route from MQTT had this id"));
+    bridge.configure(broker.config(&kafka, &up()));
+    assert_eq!(kafka.reader("out").tally(100), Tally::PERFECT);
+}
+
+#[test]
+fn a_route_that_stops_while_kafka_is_down_spools_until_it_disconnects() {
+    let (kafka, broker) = (Kafka::mock(&["out"]), ScriptedBroker::start());
+    let (mut bridge, mut mqtt) = broker.serve(&broker.config(&kafka, &up()), 1);
+    kafka.down();
+    mqtt.publish(1, "t/a", "0");
+    assert_eq!(mqtt.expect_puback(), 1);
+    bridge.process().signal(libc::SIGTERM);
+    bridge.wait_for_route("up", |route| route.says("stopping"));
+    mqtt.publish(2, "t/a", "1");
+    assert_eq!(mqtt.expect_puback(), 2);
+    mqtt.expect_close();
+    bridge.kill();
+    kafka.up();
+    bridge.launch();
+    assert_eq!(kafka.reader("out").tally(2), Tally::PERFECT);
+}
+
+#[test]
+fn what_is_delivered_behind_a_message_that_waits_leaves_the_spool_and_is_not_repeated() {
+    let rig = Rig::new(&["out"]);
+    let gate = Home::empty();
+    let mut bridge =
+        rig.run(&[Route::up_through("up", "t/#", "fixture.Up").setting("gate", gate.path("open").display())]);
+    let (client, records) = (rig.client(), rig.kafka.reader("out"));
+    client.publish("t/held", "later");
+    bridge.wait_until_spooled("up", "later");
+    client.publish_numbers("t", 0..500);
+    records.wait_for(500);
+    bridge.wait_for_route("up", |route| (1..100).contains(&route.spool_bytes));
+    client.publish_numbers("t", 500..1000);
+    records.wait_for(1000);
+    bridge.stop();
+    fs::write(gate.path("open"), "").unwrap();
+    bridge.launch();
+    records.expect("later");
+    bridge.wait_for_route("up", |route| route.spool_bytes == 0);
+    assert_eq!(rig.kafka.count("out"), 1001);
+}
+
+#[test]
 fn while_kafka_keeps_up_nothing_touches_the_disk() {
     let rig = Rig::new(&["out"]);
     let bridge = rig.run(&up());

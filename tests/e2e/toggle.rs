@@ -48,6 +48,7 @@ fn the_toggle_works_with_no_bridge_running_and_survives_a_restart() {
     bridge.mqferry(&["disable"]).success();
     bridge.mqferry(&["disable"]).success();
     bridge.launch();
+    bridge.wait_for_log(&["subscribed to"]);
     check_that_all_waits_and_then_arrives(&rig, &bridge, || drop(bridge.mqferry(&["enable"]).success()));
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::config::{self, Exports, MqttAddress, counted};
 use crate::home::Home;
+use crate::supervisor::toggle;
 
 /// Validate the config, and report every error with its line and a fix
 #[derive(clap::Args)]
@@ -25,6 +26,10 @@ pub struct Args {
 pub fn run(home: &Home, args: &Args) -> Result<()> {
     let catalog = super::plugins::load(home, None)?;
     catalog.problems().iter().for_each(|problem| eprintln!("warning: {problem}\n"));
+
+    if !toggle::is_enabled(home) {
+        eprintln!("warning: {}\n", toggle::DISABLED_NOTICE);
+    }
 
     let missing = |kind, name: &str| catalog.find(name, kind).err();
     let loaded = config::load_with(home, Some(&Exports { missing: &missing, strict: args.strict }));

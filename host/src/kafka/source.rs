@@ -15,7 +15,7 @@ use super::consumer::{Consumer, Event, Fetched, Place};
 use super::partitions::Partitions;
 use super::settings;
 use super::start::{self, Positions, Survey};
-use crate::config::KafkaSource;
+use crate::config::{KafkaSource, counted};
 use crate::delivery::ports::{Health, Input, Source, Stop, Ticket};
 use crate::delivery::{Lane, Turn};
 use crate::store::state;
@@ -260,7 +260,8 @@ impl KafkaReader {
         self.consumer.set_paused(&starts, false);
         starts.iter().zip(committed).for_each(|(start, committed)| self.partitions.add(start, committed.offset));
         if !starts.is_empty() || !self.has_joined {
-            tracing::info!("joined the group {:?}, and was given {} partitions", self.config.group, starts.len());
+            let given = counted(starts.len(), "partition");
+            tracing::info!("joined the group {:?}, and was given {given}", self.config.group);
         }
         self.has_joined = true;
         self.apply_pauses();

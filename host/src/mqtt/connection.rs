@@ -11,7 +11,7 @@ use rumqttc::mqttbytes::v4;
 use rumqttc::v5::mqttbytes::v5;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::dial::{Stream, dial};
+use super::dial::{Stream, dial, explain};
 use super::packet::{self, Packet, Scratch};
 use crate::config::{MqttBroker, Protocol};
 use crate::delivery::Turn;
@@ -100,13 +100,14 @@ impl Connection {
         if broker.protocol.is_none() && matches!(result, Err(Refusal::Version)) {
             result = with(Protocol::V311).await;
         }
-        result.map_err(|refusal| match refusal {
+        let cause = |refusal| match refusal {
             Refusal::Version => "it does not speak this version of MQTT".into(),
             Refusal::Silence => {
                 "it closed the connection without an answer; is it an MQTT port, and does it want TLS?".into()
             }
             Refusal::Other(reason) => reason,
-        })
+        };
+        result.map_err(|refusal| explain(cause(refusal), broker))
     }
 
     async fn handshake(

@@ -16,7 +16,7 @@ pub struct Probe(Connection);
 impl Probe {
     pub async fn connect(broker: &MqttBroker) -> Result<Self, String> {
         let client_id = format!("mqferry-check-{:08x}", fastrand::u32(..));
-        let connection = Connection::open(broker, &client_id, false).await.map_err(|cause| explain(cause, broker))?;
+        let connection = Connection::open(broker, &client_id, false).await?;
         if broker.shared_group.is_some() && !connection.grant.shared_subscriptions {
             return Err("it has no shared subscriptions; remove <shared-group>".into());
         }
@@ -67,26 +67,5 @@ impl Probe {
             Ok(Err(Loss::Told(code))) => Err(format!("the broker disconnected: {}", packet::describe(code))),
             Err(_) => Err("the broker never answered; some ignore a QoS that they lack, which <max-qos> cures".into()),
         }
-    }
-}
-
-fn explain(cause: String, broker: &MqttBroker) -> String {
-    const ADVICE: [(&str, &str); 4] = [
-        ("Connection refused", "nothing listens there; start the broker, or correct <url>"),
-        ("lookup address", "the name is not known; correct <url>"),
-        ("user name or password", "check <username> and <password>"),
-        ("not authorized", "check <username> and <password>, and that client ids may start with mqferry-"),
-    ];
-    const HANG_UPS: [&str; 3] = ["alert", "EOF", "closed the connection"];
-    match ADVICE.iter().find(|(sign, _)| cause.contains(sign)) {
-        Some((_, advice)) => format!("{advice} ({cause})"),
-        // In TLS 1.3 a client is refused only after its handshake, and the alert is often lost in the reset.
-        None if broker.address.tls
-            && HANG_UPS.iter().any(|sign| cause.contains(sign))
-            && !cause.contains("<keystore>") =>
-        {
-            format!("the broker hung up; check whether it wants a client certificate in <keystore> ({cause})")
-        }
-        _ => cause,
     }
 }

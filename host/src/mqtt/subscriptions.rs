@@ -65,6 +65,13 @@ impl Subscriptions {
         let saved: Session = state::load(&file)?.unwrap_or_default();
         let mut session = saved.clone();
         if session.client_id != client_id {
+            if !session.subscriptions.is_empty() {
+                tracing::warn!(
+                    "the MQTT client id has changed from {:?}, so what the broker holds for that session stays there; \
+                     to have it delivered, go back to that id until the route is idle",
+                    session.client_id
+                );
+            }
             // The broker may know this client id from a data folder that is gone. Starting from the time avoids its ids.
             let minutes = mqferry_plugin_api::batch::epoch_millis() / 60_000;
             session =

@@ -84,6 +84,14 @@ fn a_newer_format_is_refused_untouched() {
 }
 
 #[test]
+fn a_damaged_version_is_not_taken_for_a_newer_one() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&mut Log::open(folder.path()).unwrap(), &[vec![1]]);
+    File::options().write(true).open(&segments(folder.path())[0]).unwrap().write_all_at(&[0xff], 9).unwrap();
+    assert_eq!(bodies(folder.path()), [[1]]);
+}
+
+#[test]
 fn what_is_released_is_freed_and_stays_gone() {
     let folder = tempfile::tempdir().unwrap();
     let mut log = Log::open(folder.path()).unwrap();

@@ -11,7 +11,7 @@ use super::record::{self, Decoded};
 use super::{FORMAT_VERSION, create_folder, refuse_newer};
 use crate::delivery::ports::{Failure, Position};
 
-/// Followed by the format version as a little-endian `u32`.
+/// Followed by the format version as a little-endian `u32`, which stays below 256.
 const MAGIC: &[u8; 8] = b"mqferry\0";
 const HEADER_BYTES: u64 = 12;
 const READ_BYTES: usize = 256 << 10;
@@ -30,9 +30,9 @@ impl Segment {
         let (file, mut header) = (File::open(&path)?, Vec::new());
         (&file).take(HEADER_BYTES).read_to_end(&mut header)?;
         match header.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk) {
-            Some(version) => refuse_newer(u32::from_le_bytes(*version), &path)?,
+            Some(&[version, 0, 0, 0]) => refuse_newer(version.into(), &path)?,
             None if header.is_empty() => {}
-            None => tracing::error!("the header of {} is damaged; its records are read all the same", path.display()),
+            _ => tracing::error!("the header of {} is damaged; its records are read all the same", path.display()),
         }
         let end = start + file.metadata()?.len().saturating_sub(HEADER_BYTES);
         Ok(Some(Self { path, start, end }))

@@ -100,6 +100,6 @@ async fn end_session(broker: Arc<MqttBroker>, client_id: String, file: PathBuf) 
         tracing::warn!("cannot end the MQTT session {client_id:?} yet: {reason}");
         tokio::time::sleep(backoff.next(Duration::from_secs(10))).await;
     }
-    tracing::info!("ended the MQTT session {client_id:?}");
+    tracing::info!("ended the MQTT session {client_id:?}, with any messages that the broker still held for it");
     let _ = fs::remove_file(file);
 }

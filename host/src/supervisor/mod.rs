@@ -139,6 +139,9 @@ impl Supervisor {
             }
             return;
         }
+        if self.ending == Some(Stop::Retire) {
+            return tracing::warn!("an edit does not apply while the bridge retires; stop it, and run `retire` again");
+        }
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let verb = if self.config.is_some() { "reloaded" } else { "loaded" };
         let routes = config::counted(config.routes.len(), "route");
@@ -171,10 +174,7 @@ impl Supervisor {
     }
 
     fn toggle(&mut self, enabled: bool) {
-        tracing::info!(
-            "the bridge is {}",
-            if enabled { "enabled" } else { "disabled: messages wait, and none is forwarded" }
-        );
+        tracing::info!("{}", if enabled { "the bridge is enabled" } else { toggle::DISABLED_NOTICE });
         self.is_enabled = enabled;
         if enabled {
             self.crashes.forgive();
@@ -195,6 +195,12 @@ impl Supervisor {
     fn retire(&mut self) -> Result<oneshot::Receiver<()>, String> {
         if !self.is_enabled {
             return Err("the bridge is disabled, so it cannot deliver its spool; run `mqferry enable` first".into());
+        }
+        if let Some(left) = self.leftovers.statuses().find(|left| left.spool_bytes > 0) {
+            return Err(format!(
+                "the spool of {:?} cannot be delivered, since that route is not in the config; put it back first",
+                left.route
+            ));
         }
         self.end(Stop::Retire);
         let (waiter, answer) = oneshot::channel();

@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Event, Handle};
 use crate::config::{self, MqttBroker, OnFailure, Route};
-use crate::delivery::ports::{Health, Sink, Source, Stop, Tap};
+use crate::delivery::ports::{Health, Sink, Source, Stop, Store, Tap};
 use crate::delivery::{Census, DeadLetters, Inbox, Policy, Replayed, Turn};
 use crate::kafka::{KafkaReader, KafkaWriter};
 use crate::mqtt::{LoopGuard, Publisher, Subscriber};
@@ -107,9 +107,12 @@ impl Runner {
             Policy { retry_by_default: route.on_failure == OnFailure::Retry, max_age, concurrency: route.concurrency };
         let mut letters = Log::open(&self.folder.dead_letters())?;
         let census = letters.census()?;
+        let (mut spool, from_kafka) =
+            (Log::open(&self.folder.spool())?, matches!(route.source, config::Source::Kafka(_)));
+        [&mut spool, &mut letters].into_iter().try_for_each(|log| refuse_other_direction(log, from_kafka))?;
         let source: Box<dyn Source> = match &route.source {
             config::Source::Mqtt(source) => {
-                let (spool, guard) = (Log::open(&self.folder.spool())?, self.guard.borrow().clone());
+                let guard = self.guard.borrow().clone();
                 let feed = Subscriber::new(
                     broker.clone(),
                     client_id.clone(),
@@ -163,6 +166,17 @@ impl Runner {
         .await;
         Ok(running.pipeline)
     }
+}
+
+/// An id may be given to a route of the other direction, whose transformer must not get the stored messages.
+fn refuse_other_direction(log: &mut Log, from_kafka: bool) -> io::Result<()> {
+    if log.size() > 0 && log.read(log.start(), log.end())?.0.iter().any(|it| it.partition.is_some() != from_kafka) {
+        return Err(io::Error::other(format!(
+            "a route from {} had this id, and its spool or dead letters are still kept; give this route another id",
+            if from_kafka { "MQTT" } else { "Kafka" }
+        )));
+    }
+    Ok(())
 }
 
 struct Running {

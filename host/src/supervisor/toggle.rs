@@ -13,6 +13,9 @@ const DISABLED: &str = "DISABLED";
 /// In the data folder, it overrides a `DISABLED` that could not be removed.
 const ENABLED: &str = "ENABLED";
 
+pub const DISABLED_NOTICE: &str =
+    "the bridge is disabled: messages wait, and none is forwarded until `mqferry enable` removes the file DISABLED";
+
 pub fn is_enabled(home: &Home) -> bool {
     let data = home.data();
     !data.join(DISABLED).exists() && (!home.root.join(DISABLED).exists() || data.join(ENABLED).exists())
