@@ -41,7 +41,7 @@ def status(home: Path) -> dict:
 
 def spool() -> dict[str, float]:
     """Fills the spool with 1 GiB while Kafka is down, then drains it."""
-    count = 4_000_000
+    count = 4_200_000
     with stage(count) as (kafka, home, next_event, port):
         homes.write(home, kafka.servers, port, up() + tag("spool/max-size-bytes", 2 << 30))
         kafka.mock("broker_set_down", 1)
@@ -76,7 +76,7 @@ def dead_letters() -> dict[str, float]:
 def swap() -> dict[str, float]:
     """Replaces a plugin 50 times under 10,000 messages a second. The pause is between two instances' calls."""
     swaps, library = 50, (rig.BUILD / "libbench_tools.so").read_bytes()
-    with stage(170_000, 10_000) as (kafka, home, next_event, port):
+    with stage(200_000, 10_000) as (kafka, home, next_event, port):
         homes.write(home, kafka.servers, port, up(through("bench.Stamp")))
         with rig.bridge(homes.run(home), cores=2) as bridge:
             next_event()

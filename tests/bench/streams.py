@@ -70,7 +70,7 @@ STREAMS = {
     "up-200-routes": replace(UP, routes=up(count=200), window=1000),
     "up-1000-filters": replace(UP, routes=up(filters=1000)),
     "up-1m-topics": replace(UP, topics=1_000_000),
-    "up-1000-partitions": replace(UP, partitions=1000),
+    "up-1000-partitions": replace(UP, partitions=1000, peer_batch=4096),
     "down-1000-partitions": replace(DOWN, partitions=1000),
     "up-hello-world": replace(
         UP, topics=10, routes=up(through(homes.HELLO_WORLD)), target=("bench.line0.sensor0", 0.1)
