@@ -20,7 +20,7 @@ KCAT_PRODUCE = "-P -X enable.idempotence=true"
 EAGER = "-X fetch.wait.max.ms=20 -X queued.min.messages=10000000 -X queued.max.messages.kbytes=2000000"
 
 JOBS = {
-    "produce-text": {"mqferry": "produce {topic} text --spread", "kcat": f"{KCAT_PRODUCE} -l text"},
+    "produce-text": {"mqferry": "produce {topic} text", "kcat": f"{KCAT_PRODUCE} -l text"},
     # kcat cannot read JSON, so it gets the same keys and values with a bar between them.
     "produce-json": {"mqferry": "produce {topic} records.jsonl", "kcat": f"{KCAT_PRODUCE} -K | -l keyed"},
     "consume-text": {"mqferry": "consume {topic} --format text", "kcat": "-C -e", "kcat-tuned": f"-C -e {EAGER}"},

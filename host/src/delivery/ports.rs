@@ -106,6 +106,10 @@ pub trait Sink {
     fn poll(&mut self, turn: &mut Turn, verdicts: &mut Vec<(Parcel, Verdict)>);
     /// Writes what this turn's `send` calls took.
     fn flush(&mut self, _turn: &mut Turn) {}
+    /// The bytes that it needs under way to be efficient.
+    fn appetite(&self) -> usize {
+        0
+    }
     /// No more outputs are coming for now, so none should wait for a fuller batch. It may take a millisecond.
     fn hurry(&mut self, _turn: &mut Turn) {}
     /// Gives up on all that it has not written, as interrupted.

@@ -10,7 +10,6 @@ use mqferry_plugin_api::batch::Message;
 use rdkafka::bindings::*;
 use rdkafka::config::ClientConfig;
 use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
-use slab::Slab;
 
 use super::client::{Client, Context};
 use crate::config::Cluster;
@@ -44,13 +43,20 @@ pub trait Outgoing {
     fn message(&self) -> Message<'_>;
 }
 
-pub type Report = (usize, RDKafkaRespErr);
+pub struct Report {
+    slot: u32,
+    partition: i32,
+    error: RDKafkaRespErr,
+}
 
 /// The fields are dropped in this order: topics need the client, and the client reads the records' bytes.
 pub struct Producer<T> {
     topics: HashMap<Box<[u8]>, Topic>,
     pub client: Client<Report>,
-    unreported: Slab<T>,
+    /// By slot. Reports come in no order, so a slab's list of free slots would cost a cache miss for each record.
+    unreported: Vec<Option<T>>,
+    free_slots: Vec<u32>,
+    highest_partition: i32,
     reports: Vec<Report>,
 }
 
@@ -61,7 +67,8 @@ impl<T: Outgoing> Producer<T> {
             rd_kafka_conf_set_dr_msg_cb(conf, Some(on_report));
             rd_kafka_topic_conf_set_partitioner_cb(rd_kafka_conf_get_default_topic_conf(conf), Some(choose_partition));
         })?;
-        Ok(Self { topics: HashMap::default(), client, unreported: Slab::new(), reports: Vec::new() })
+        let (topics, unreported, free_slots, reports) = Default::default();
+        Ok(Self { topics, client, unreported, free_slots, highest_partition: 0, reports })
     }
 
     /// Also starts to look the topic up, so that its first record need not wait for that.
@@ -80,7 +87,7 @@ impl<T: Outgoing> Producer<T> {
     }
 
     #[inline]
-    pub fn produce(&mut self, record: T, placement: Placement) -> Result<(), (T, RDKafkaRespErr)> {
+    pub fn produce(&mut self, record: T, placement: Placement, epoch_millis: i64) -> Result<(), (T, RDKafkaRespErr)> {
         use rd_kafka_vtype_t::*;
         let message = record.message();
         let Some(topic) = self.topic(message.topic) else {
@@ -90,7 +97,8 @@ impl<T: Outgoing> Producer<T> {
             Placement::Key => 0,
             Placement::Number(number) => (number as usize & 0x7fff_ffff) + 1,
         };
-        let opaque = ptr::without_provenance_mut::<c_void>(placement << SLOT_BITS | self.unreported.vacant_key());
+        let slot = self.free_slots.last().map_or(self.unreported.len(), |slot| *slot as usize);
+        let opaque = ptr::without_provenance_mut::<c_void>(placement << SLOT_BITS | slot);
         let raw = |bytes: Option<&[u8]>| bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len()));
         let ((key, key_len), (value, value_len)) = (raw(message.key), raw(message.body));
         // SAFETY: each argument has the type that its tag announces. librdkafka copies the key and headers. It reads
@@ -115,7 +123,7 @@ impl<T: Outgoing> Producer<T> {
                 RD_KAFKA_VTYPE_PARTITION, message.partition.unwrap_or(-1),
                 RD_KAFKA_VTYPE_KEY, key, key_len,
                 RD_KAFKA_VTYPE_VALUE, value, value_len,
-                RD_KAFKA_VTYPE_TIMESTAMP, message.timestamp.unwrap_or(0),
+                RD_KAFKA_VTYPE_TIMESTAMP, message.timestamp.unwrap_or(epoch_millis),
                 RD_KAFKA_VTYPE_HEADERS, headers,
                 RD_KAFKA_VTYPE_OPAQUE, opaque,
                 RD_KAFKA_VTYPE_END,
@@ -129,7 +137,10 @@ impl<T: Outgoing> Producer<T> {
         if error != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
             return Err((record, error));
         }
-        self.unreported.insert(record);
+        match self.free_slots.pop() {
+            Some(_) => self.unreported[slot] = Some(record),
+            None => self.unreported.push(Some(record)),
+        }
         Ok(())
     }
 
@@ -137,7 +148,11 @@ impl<T: Outgoing> Producer<T> {
     pub fn reports(&mut self) -> impl Iterator<Item = (T, RDKafkaRespErr)> {
         self.client.poll(0);
         std::mem::swap(&mut self.reports, &mut *self.client.context().events.lock());
-        self.reports.drain(..).map(|(slot, error)| (self.unreported.remove(slot), error))
+        self.reports.drain(..).map(|Report { slot, partition, error }| {
+            self.free_slots.push(slot);
+            self.highest_partition = self.highest_partition.max(partition);
+            (self.unreported[slot as usize].take().expect("a record has one report"), error)
+        })
     }
 
     /// Sends what lingers. librdkafka only does so while this waits, which it does for a millisecond at most.
@@ -147,7 +162,12 @@ impl<T: Outgoing> Producer<T> {
     }
 
     pub fn unreported(&self) -> usize {
-        self.unreported.len()
+        self.unreported.len() - self.free_slots.len()
+    }
+
+    /// About how many partitions it writes to.
+    pub fn partitions(&self) -> usize {
+        self.topics.len() * (self.highest_partition as usize + 1)
     }
 
     /// Fails every record that has no report yet.
@@ -159,7 +179,7 @@ impl<T: Outgoing> Producer<T> {
 
     /// Ends a producer that has no records left, on another thread, since that can wait for a name lookup.
     pub fn retire(self) {
-        assert!(self.unreported.is_empty());
+        assert_eq!(self.unreported(), 0);
         let Self { topics, client, .. } = self;
         drop(topics);
         std::thread::spawn(|| drop(client));
@@ -169,7 +189,11 @@ impl<T: Outgoing> Producer<T> {
 unsafe extern "C" fn on_report(_: *mut rd_kafka_t, message: *const rd_kafka_message_t, opaque: *mut c_void) {
     // SAFETY: librdkafka passes a live message and the client's opaque.
     let (message, context) = unsafe { (&*message, Context::<Report>::of(opaque)) };
-    context.events.lock().push((message._private.addr() & ((1 << SLOT_BITS) - 1), message.err));
+    context.events.lock().push(Report {
+        slot: message._private.addr() as u32,
+        partition: message.partition,
+        error: message.err,
+    });
 }
 
 unsafe extern "C" fn choose_partition(

@@ -18,6 +18,10 @@ const RECORD_OVERHEAD: usize = 88;
 const BATCH_BYTES: usize = 1_000_000;
 const SMALLEST_BATCH_BYTES: usize = 1024;
 
+/// librdkafka makes a request for each partition, and looks at all of them for each request. So batches must not
+/// shrink as partitions multiply.
+const BYTES_PER_PARTITION: usize = 48 << 10;
+
 /// Silence for this long is reported.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -134,7 +138,7 @@ impl Sink for KafkaWriter {
         lane(parcel.message().topic, -1)
     }
 
-    fn send(&mut self, parcel: Parcel, _turn: &mut Turn) -> Option<(Parcel, Verdict)> {
+    fn send(&mut self, parcel: Parcel, turn: &mut Turn) -> Option<(Parcel, Verdict)> {
         let record = parcel.message();
         let (size, limit) = (record_size(&record), self.config.max_request_bytes);
         if size > limit {
@@ -147,7 +151,7 @@ impl Sink for KafkaWriter {
         }
         let placement = self.placement(&parcel, record.key.is_some());
         self.lingers = true;
-        let (parcel, error) = self.producer.produce(parcel, placement).err()?;
+        let (parcel, error) = self.producer.produce(parcel, placement, turn.epoch_millis).err()?;
         let verdict = verdict(&parcel, error);
         Some((parcel, verdict))
     }
@@ -169,6 +173,10 @@ impl Sink for KafkaWriter {
             self.replace_producer();
             turn.again |= !self.spent;
         }
+    }
+
+    fn appetite(&self) -> usize {
+        self.producer.partitions().saturating_mul(BYTES_PER_PARTITION)
     }
 
     fn hurry(&mut self, turn: &mut Turn) {

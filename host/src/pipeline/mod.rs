@@ -27,7 +27,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug)]
 pub struct Memory {
     pub flowing: usize,
-    /// Applies while some lanes wait, so that those that do not still have room.
+    /// Applies while some lanes wait, so that those that do not still have room. A sink may ask for as much.
     pub holding: usize,
 }
 
@@ -200,7 +200,8 @@ impl Pipeline {
 
     fn take_inputs(&mut self, turn: &mut Turn) {
         let is_holding = self.scheduler.held_lanes().len() > 0 || self.outbox.has_holds();
-        let bound = if is_holding { self.memory.holding } else { self.memory.flowing };
+        let Memory { flowing, holding } = self.memory;
+        let bound = if is_holding { holding } else { self.sink.appetite().clamp(flowing, holding) };
         while self.ledger.bytes() < bound {
             if !self.scheduler.is_hungry() {
                 // An idle crew takes what is queued now, and then there is room again.

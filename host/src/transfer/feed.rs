@@ -51,7 +51,7 @@ impl Feed {
             let outlet = Outlet { batch: RefCell::default(), sender, waker };
             let mut take = |record: Message<'_>| {
                 check(&record)?;
-                outlet.push(&Message { topic: topic.as_bytes(), ..record })
+                outlet.push(&Message { topic: topic.as_bytes(), partition: record.partition.or(Some(0)), ..record })
             };
             let mut rows = Rows::new(&mut take);
             let result = format.read(&mut lines::decoded(Flushing { bytes, outlet: &outlet }), &mut rows);
