@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use crate::config::{Acks, KafkaSink};
 use crate::home::Home;
-use crate::pipeline::Memory;
 use crate::transfer::connection::{Connection, topic_name};
 use crate::transfer::format::{Format, Schema};
 use crate::transfer::produce::{self, Job};
@@ -51,7 +50,7 @@ impl Args {
         let cluster =
             self.connection.cluster(home, &[("linger.ms", "2")], &[("compression.type", self.compression)])?;
         let max_request_bytes = self.max_record_bytes as usize;
-        let queue_bytes = self.connection.queue_kib.map_or(Memory::DEFAULT.flowing, |kib| (kib as usize) << 10);
+        let queue_bytes = (self.connection.queue_kib.unwrap_or(16384) as usize) << 10;
         let summary = produce::run(&Job {
             sink: KafkaSink { cluster: cluster.into(), acks: Acks::All, max_request_bytes, uniform: self.spread },
             topic: self.topic,

@@ -17,6 +17,9 @@ use crate::delivery::ports::{Health, Input, Source, Stop};
 
 const BATCH_RECORDS: usize = 2048;
 
+/// Enough for the time that the reader waits for a core. A pipeline that runs dry hurries its sink, in small batches.
+const BATCHES_AHEAD: usize = 32;
+
 /// How the feed has ended, if it has. It is shared with whoever runs the pipeline.
 #[derive(Default)]
 pub struct Ending {
@@ -46,7 +49,7 @@ impl Feed {
         ending: Rc<RefCell<Ending>>,
         waker: Waker,
     ) -> Self {
-        let (sender, events) = mpsc::sync_channel(2);
+        let (sender, events) = mpsc::sync_channel(BATCHES_AHEAD);
         std::thread::spawn(move || {
             let outlet = Outlet { batch: RefCell::default(), sender, waker };
             let mut take = |record: Message<'_>| {
