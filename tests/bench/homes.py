@@ -19,20 +19,26 @@ def tag(path: str, content: object) -> str:
     return f"<{name}>{tag(inner, content) if inner else content}</{name}>"
 
 
-def routes(direction: str, body: str, count: int = 1) -> str:
-    element = f"{direction}-{'transformer' if '<transformer>' in body else 'mapping'}"
-    each = (tag(element, tag("id", f"bench{n}") + tag("cluster-id", "main") + body) for n in range(count))
+def sources(count: int) -> list[str]:
+    """The Kafka topics that this many routes read, one each."""
+    return [TOPIC, *(f"source{n}" for n in range(1, count))]
+
+
+def routes(direction: str, bodies: list[str]) -> str:
+    element = f"{direction}-{'transformer' if '<transformer>' in bodies[0] else 'mapping'}"
+    each = (tag(element, tag("id", f"bench{n}") + tag("cluster-id", "main") + body) for n, body in enumerate(bodies))
     return tag(f"{element}s", "".join(each))
 
 
 def up(body: str = tag("kafka-topic", TOPIC), count: int = 1, filters: int = 1) -> str:
-    names = ["bench/#", *(f"bench/line{n % 10}/sensor{n}" for n in range(filters - 1))]
+    names = ["bench/#"] if filters == 1 else [f"bench/line{n % 10}/sensor{n}" for n in range(filters)]
     listed = "".join(tag("mqtt-topic-filter", name) for name in names)
-    return routes("mqtt-to-kafka", tag("mqtt-topic-filters", listed) + body, count)
+    return routes("mqtt-to-kafka", [tag("mqtt-topic-filters", listed) + body] * count)
 
 
-def down(body: str = "", direction: str = "kafka-to-mqtt") -> str:
-    return routes(direction, tag("kafka-topics/kafka-topic", TOPIC) + tag("kafka-start-offset", "earliest") + body)
+def down(body: str = "", direction: str = "kafka-to-mqtt", count: int = 1) -> str:
+    body += tag("kafka-start-offset", "earliest")
+    return routes(direction, [tag("kafka-topics/kafka-topic", topic) + body for topic in sources(count)])
 
 
 def through(name: str, concurrency: int = 1) -> str:

@@ -14,16 +14,16 @@ from pathlib import Path
 
 import homes
 import rig
-from homes import TOPIC, tag, through, up
+from homes import TOPIC, down, tag, through, up
 
 
 @contextlib.contextmanager
-def stage(count: int = 1, rate: int = 0) -> Iterator[tuple]:
+def stage(count: int = 1, rate: int = 0, size: int = 200) -> Iterator[tuple]:
     """A Kafka, a home, and a source of messages with its port."""
     with (
         contextlib.closing(rig.Kafka()) as kafka,
         tempfile.TemporaryDirectory() as home,
-        rig.firehose("source", count, 200, 1, 1000, 65535, rate, 0, 0) as next_event,
+        rig.firehose("source", count, size, 1, 1000, 65535, rate, 0, 0) as next_event,
     ):
         kafka.create(TOPIC, 12)
         yield kafka, Path(home), next_event, next_event()["port"]
@@ -39,27 +39,25 @@ def status(home: Path) -> dict:
     return json.loads(subprocess.run(homes.command(home, "status", "--json"), check=True, capture_output=True).stdout)
 
 
-def spool() -> dict[str, float]:
+def spool(count: int, size: int) -> dict[str, float]:
     """Fills the spool with 1 GiB while Kafka is down, then drains it."""
-    count = 4_200_000
-    with stage(count) as (kafka, home, next_event, port):
+    with stage(count, size=size) as (kafka, home, next_event, port):
         homes.write(home, kafka.servers, port, up() + tag("spool/max-size-bytes", 2 << 30))
         kafka.mock("broker_set_down", 1)
         with rig.bridge(homes.run(home)) as bridge:
             next_event()
             start = time.monotonic()
             next_event()
-            filling, size = time.monotonic() - start, status(home)["spool_bytes"]
+            filling, spooled = time.monotonic() - start, status(home)["spool_bytes"]
             kafka.mock("broker_set_up", 1)
             draining = kafka.wait_for(TOPIC, count)
             rates = {"fill msg/s": count / filling, "drain msg/s": count / draining}
-            return rates | {"spooled MiB": size / 2**20, "peak MiB": rig.mib(bridge.pid)}
+            return rates | {"spooled MiB": spooled / 2**20, "peak MiB": rig.mib(bridge.pid)}
 
 
-def dead_letters() -> dict[str, float]:
+def dead_letters(count: int, size: int) -> dict[str, float]:
     """Makes every message a dead letter, corrects the mapping, and replays them."""
-    count = 500_000
-    with stage(count) as (kafka, home, next_event, port):
+    with stage(count, size=size) as (kafka, home, next_event, port):
         homes.write(home, kafka.servers, port, up(tag("kafka-topic", "${mqtt:property:absent}")))
         with rig.bridge(homes.run(home)):
             next_event()
@@ -107,10 +105,10 @@ def is_ready(port: int) -> bool:
     return False
 
 
-def at_rest(routes: int) -> dict[str, float]:
+def at_rest(routes: str) -> dict[str, float]:
     """Times `check` and the start, then watches the idle bridge for 10 s."""
     with stage() as (kafka, home, _, port):
-        homes.write(home, kafka.servers, port, up(count=routes))
+        homes.write(home, kafka.servers, port, routes)
         checking, http, start = timed(homes.command(home, "check")), rig.free_port(), time.monotonic()
         with rig.bridge(homes.run(home, http)) as bridge:
             rig.wait_until(lambda: is_ready(http), "the bridge is ready")
@@ -119,13 +117,17 @@ def at_rest(routes: int) -> dict[str, float]:
             cpu = rig.cpu_seconds(bridge.pid)
             time.sleep(10)
             idle = {"idle CPU %": (rig.cpu_seconds(bridge.pid) - cpu) * 10, "idle MiB": rig.mib(bridge.pid, "VmRSS")}
+            idle["MiB not from files"] = rig.mib(bridge.pid, "RssAnon")
             return {"check ms": checking * 1e3, "ready after ms": starting * 1e3} | idle
 
 
 SCENES = {
-    "spool": spool,
-    "dead-letters": dead_letters,
+    "spool": lambda: spool(4_200_000, 200),
+    "spool-16k": lambda: spool(66_000, 16384),
+    "dead-letters": lambda: dead_letters(500_000, 200),
+    "dead-letters-16k": lambda: dead_letters(10_000, 16384),
     "swap": swap,
-    "rest": lambda: at_rest(1),
-    "rest-200-routes": lambda: at_rest(200),
+    "rest": lambda: at_rest(up()),
+    "rest-down": lambda: at_rest(down()),
+    "rest-200-routes": lambda: at_rest(up(count=200)),
 }

@@ -22,6 +22,7 @@ class Stream:
     qos: int = 1
     topics: int = 1000
     partitions: int = 12
+    sources: int = 1
     window: int = 65535
     rate: int = 0
     properties: int = 0
@@ -29,7 +30,7 @@ class Stream:
     tls: bool = False
     mosquitto: bool = False
     avro: bool = False
-    # The peer's best batch size, where it and the floor can run the workload.
+    # The peer's batch size, where it and the floor can run the workload.
     peer_batch: int = 0
     # The Kafka topic that is checked in the end, and the share of the messages that it gets.
     target: tuple[str, float] = (TOPIC, 1)
@@ -37,6 +38,7 @@ class Stream:
 
 UP = Stream("up", 1_000_000, up())
 DOWN = Stream("down", 1_000_000, down(), partitions=64)
+ACROSS = replace(DOWN, direction="across", routes=down(tag("kafka-topic", "copy"), "kafka-to-kafka"))
 TO_TOPIC, COPY_PROPERTIES = tag("kafka-topic", TOPIC), tag("copy-properties", "true")
 PLACEHOLDERS = tag("kafka-topic", "${mqtt:topic[1]}") + tag("kafka-key", "${//seq}")
 FROM_AVRO = tag("use-schema-registry", "local") + tag("mqtt-payload", "${//}")
@@ -50,9 +52,8 @@ STREAMS = {
     "down": replace(DOWN, peer_batch=1024),
     "down-16k": replace(DOWN, count=16_000, size=16384, peer_batch=512),
     "down-window20": replace(DOWN, count=600_000, window=20, peer_batch=1024),
-    "across": replace(
-        DOWN, direction="across", routes=down(tag("kafka-topic", "copy"), "kafka-to-kafka"), peer_batch=4096
-    ),
+    "across": replace(ACROSS, peer_batch=4096),
+    "across-16k": replace(ACROSS, count=16_000, size=16384, peer_batch=512),
     "up-mosquitto": replace(UP, count=200_000, window=20, mosquitto=True),
     "down-mosquitto": replace(DOWN, count=200_000, mosquitto=True),
     "up-tls": replace(UP, tls=True),
@@ -68,6 +69,7 @@ STREAMS = {
     "up-properties": replace(UP, count=500_000, properties=10, routes=up(TO_TOPIC + COPY_PROPERTIES)),
     "down-properties": replace(DOWN, count=500_000, properties=10, routes=down(COPY_PROPERTIES)),
     "up-200-routes": replace(UP, routes=up(count=200), window=1000),
+    "down-200-routes": replace(DOWN, routes=down(count=200), sources=200, partitions=3),
     "up-1000-filters": replace(UP, routes=up(filters=1000)),
     "up-1m-topics": replace(UP, topics=1_000_000),
     "up-1000-partitions": replace(UP, partitions=1000, peer_batch=4096),
@@ -82,6 +84,7 @@ STREAMS = {
     "down-avro": replace(DOWN, avro=True, routes=down(FROM_AVRO) + homes.local_avro()),
     "up-blocking-1": replace(UP, count=400, routes=up(through("bench.Blocking"))),
     "up-blocking-16": replace(UP, count=8000, routes=up(through("bench.Blocking", 16))),
+    "down-blocking-1": replace(DOWN, count=400, routes=down(through("bench.Blocking"))),
     "down-blocking-16": replace(DOWN, count=8000, routes=down(through("bench.Blocking", 16))),
     "up-busy-1": replace(UP, count=40_000, cores=2, routes=up(through("bench.Busy"))),
     "up-busy-2": replace(UP, count=40_000, cores=2, routes=up(through("bench.Busy", 2))),
@@ -93,6 +96,7 @@ def preload(kafka: rig.Kafka, load: Stream) -> None:
     settings = {"linger.ms": 200, "queue.buffering.max.messages": load.count}
     producer = kafka.producer(**settings)
     headers = [(f"name{n:02}", f"value{n:02}") for n in range(load.properties)] or None
+    sources = homes.sources(load.sources)
     for seq in range(load.count):
         at, topic = seq * 997 % (1 << 20), seq % load.topics
         if load.avro:  # two strings, of 10 and 180 bytes
@@ -100,7 +104,7 @@ def preload(kafka: rig.Kafka, load: Stream) -> None:
         else:
             value = b'{"seq":"%010d%b"}' % (seq, noise[at : at + load.size - 20])
         key = f"bench/line{topic % 10}/sensor{topic}"
-        producer.produce(TOPIC, value, key, seq % load.partitions, headers=headers)
+        producer.produce(sources[seq % load.sources], value, key, seq % load.partitions, headers=headers)
     producer.flush()
 
 
@@ -122,7 +126,7 @@ def measure(who: str, load: Stream) -> dict[str, float]:
         kafka = stack.enter_context(contextlib.closing(rig.Kafka()))
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         further = [f"{name}{n}" for n in range(10) for name in ["line", f"bench.line{n}.sensor"]]
-        for topic in [TOPIC, "copy", "location-service", *further * (load.target[1] < 1)]:
+        for topic in [*homes.sources(load.sources), "copy", "location-service", *further * (load.target[1] < 1)]:
             kafka.create(topic, load.partitions)
         if load.direction != "up":
             preload(kafka, load)
